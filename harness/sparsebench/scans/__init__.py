@@ -1,0 +1,1 @@
+"""Point clouds from users' files: finding, reading, merging and describing them."""
