@@ -1,0 +1,149 @@
+"""Headerless rows of little-endian floats: KITTI, nuScenes, PointNetVLAD, or what the flags describe.
+
+Only those three layouts are read unasked, and only when the values bear them out.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from sparsebench.common.errors import InputError
+from sparsebench.scans.cloud import Cloud
+from sparsebench.scans.columns import build_cloud, is_index, name_columns
+from sparsebench.scans.evidence import COLUMN_COUNTS, ORDERLY, Reading, examine
+from sparsebench.scans.limits import check_point_count
+from sparsebench.scans.paths import label_file
+
+DTYPES = ("float16", "float32", "float64")
+SIGNATURES = {
+    b"ply\n": ".ply",
+    b"ply\r": ".ply",
+    b"# .PCD": ".pcd",
+    b"VERSION": ".pcd",
+    b"LASF": ".las",
+    b"\x93NUMPY": ".npy",
+    b"ARROW1": ".feather",
+}
+# In a smaller file, mantissa bits can pass for orderly numbers by luck.
+ENOUGH_BYTES = 1024
+SUBMAP_VALUES = 4096 * 3
+ASK = "Give its layout with --columns and --dtype"
+
+
+def parse_dtype(spelling: str) -> str:
+    try:
+        dtype = np.dtype(spelling.strip().lower())
+    except (TypeError, ValueError, SyntaxError):
+        dtype = np.dtype(object)
+    if dtype.name not in DTYPES or dtype.byteorder == ">":
+        raise InputError(f"--dtype is {spelling!r}. Give one of {', '.join(DTYPES)} (little-endian).")
+    return dtype.name
+
+
+def read_raw(path: Path, columns: int | None, dtype: str | None) -> Cloud:
+    data = np.asarray(np.memmap(path, np.uint8, "r"))
+    _refuse_other_formats(data[:512].tobytes())
+    nuscenes = path.name.lower().endswith(".pcd.bin")
+    columns, dtype = _settle_layout(data, columns, dtype, 5 if nuscenes else 4)
+    table = _view(data, dtype).reshape(-1, columns)
+    check_point_count(len(table))
+    named = name_columns(table, has_ring=nuscenes)
+    description = f"raw {dtype} {' '.join(named)}"
+    if labels := label_file(path):
+        named["label"] = _read_labels(labels, len(table))
+    cloud = build_cloud(named, description)
+    # A dark nuScenes sweep is still on the scale of 255.
+    return replace(cloud, intensity_max=255.0) if nuscenes and _whole_intensities(cloud) else cloud
+
+
+def _whole_intensities(cloud: Cloud) -> bool:
+    return cloud.intensity_max == 1 and bool(is_index(cloud.attributes["intensity"]).all())
+
+
+def _view(data: np.ndarray, dtype: str) -> np.ndarray:
+    stored = np.dtype(dtype).newbyteorder("<")
+    return data[: len(data) - len(data) % stored.itemsize].view(stored)
+
+
+def _refuse_other_formats(head: bytes) -> None:
+    ending = next((ending for start, ending in SIGNATURES.items() if head.startswith(start)), None)
+    if ending or all(32 <= byte < 127 or byte in b"\t\r\n" for byte in head):
+        raise InputError(
+            f"holds {f'{ending[1:].upper()} data' if ending else 'text'}, not the raw numbers that --columns "
+            f"and --dtype describe. If it is a scan, rename it to end in {ending or '.xyz or .csv'}."
+        )
+
+
+def _settle_layout(data: np.ndarray, columns: int | None, dtype: str | None, usual: int) -> tuple[int, str]:
+    readings = {name: examine(_view(data, name), columns) for name in DTYPES}
+    found = _likeliest(readings, dtype, len(data))
+    is_submap = found is not None and found.dtype == "float64" and columns in (None, 3)
+    assumed = readings[dtype or ("float64" if is_submap else "float32")]
+    width = columns or (3 if assumed.dtype == "float64" else usual)
+    layout = f"{width} columns of {assumed.dtype}"
+    if found is None:
+        raise InputError(
+            f"is not a point cloud when read as {layout}: {assumed.fault}. {ASK}, if it has one."
+        )
+
+    row_bytes = width * np.dtype(assumed.dtype).itemsize
+    if found is not assumed:
+        cause = assumed.fault or f"its numbers look like {found.dtype}"
+    elif found.period and not _agrees(found.period, width, given=columns is not None):
+        cause = f"its values repeat in rows of {found.period}"
+    elif len(data) % row_bytes:
+        cause = f"{len(data):,} bytes is not a whole number of {row_bytes}-byte rows, so it may be truncated"
+    elif columns or found.period or _is_unmistakable(_view(data, found.dtype), width):
+        return width, found.dtype
+    else:
+        cause = "its layout is ambiguous, as neither its size nor its values single one out"
+    raise InputError(f"cannot be read as {layout}: {cause}. {_advice(found, len(data))}")
+
+
+def _likeliest(readings: dict[str, Reading], dtype: str | None, size: int) -> Reading | None:
+    if dtype and not readings[dtype].fault and (size < ENOUGH_BYTES or readings[dtype].disorder == ORDERLY):
+        return readings[dtype]
+    # Among equals the narrowest wins: two orderly numbers can pass for one wider one, but not the reverse.
+    sound = [reading for reading in readings.values() if not reading.fault]
+    if size < ENOUGH_BYTES:
+        sound = [reading for reading in sound if reading.dtype != "float16"]
+    return min(sound, key=lambda reading: reading.disorder, default=None)
+
+
+def _agrees(period: int, width: int, given: bool) -> bool:
+    # The user knows better where columns are alike by chance, or where points lie on a regular grid.
+    return period == width or (given and (period % width == 0 or width % period == 0))
+
+
+def _is_unmistakable(values: np.ndarray, width: int) -> bool:
+    """For files too small or too uniform to show a row length."""
+    if all(count % width == 0 for count in COLUMN_COUNTS if len(values) % count == 0):
+        return True
+    if width == 3:
+        return len(values) == SUBMAP_VALUES and not (np.abs(values) > 1).any()
+    # KITTI's rows end in a reflectance and nuScenes' in a ring number. Would all of them do so by chance?
+    values = values[: 1000 * width]
+    fitting = (values >= 0) & (values <= 1) if width == 4 else is_index(values)
+    last = fitting[width - 1 :: width][np.isfinite(values[width - 1 :: width])]
+    return bool(last.all() and fitting.mean() ** len(last) < 0.02)
+
+
+def _advice(found: Reading, size: int) -> str:
+    counts = [found.period] if found.period else COLUMN_COUNTS
+    fitting = [count for count in counts if size % (count * np.dtype(found.dtype).itemsize) == 0]
+    if not fitting:
+        return f"Copy the file again if it was cut short. If it is whole, {ASK[0].lower()}{ASK[1:]}."
+    flags = ", or ".join(f"--columns {count} --dtype {found.dtype}" for count in fitting[:4])
+    return f"It would fit {flags}. Give the layout that it was written in."
+
+
+def _read_labels(path: Path, points: int) -> np.ndarray:
+    size = path.stat().st_size
+    if size != 4 * points:
+        raise InputError(
+            f"has {points:,} points, but {path} has {size // 4:,} labels in {size:,} bytes. "
+            "Use the label file of this scan, or move that one away."
+        )
+    # The high 16 bits number the instance.
+    return np.fromfile(path, "<u4") & 0xFFFF

@@ -1,0 +1,109 @@
+"""Tables of text as people save them: any common separator, decimal commas, titles and comments."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sparsebench.common.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+# A comma is tried late because it may be the decimal mark. None stands for runs of white space.
+SEPARATORS = (";", "|", ",", None)
+HEAD_LINES = 200
+LONGEST_LINE = 10_000
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` has numbered columns. `header` names them, where the file does."""
+
+    rows: pd.DataFrame
+    header: list[str] | None
+    decimal: str
+
+    def numbers(self, column: int) -> np.ndarray:
+        """One column as float64. An empty cell is NaN, and any other that is no number is an error."""
+        cells = self.rows[column]
+        if cells.dtype.kind in "fiu":
+            return cells.to_numpy(np.float64)
+        for row, cell in cells.dropna().astype(str).str.strip().items():
+            if cell and not (NUMBER.fullmatch(cell) and {".": ",", ",": "."}[self.decimal] not in cell):
+                raise InputError(
+                    f"column {column + 1} of data row {row + 1} holds {cell[:40]!r}, which is not a number "
+                    f"like 1234{self.decimal}5. Correct or remove that row."
+                )
+        text = cells.astype(str).str.strip().str.replace(",", ".")
+        return text.mask(text == "").to_numpy(np.float64)
+
+
+def read_table(path: Path, least_numbers: int, as_text: bool = False) -> Table:
+    """The table that starts at the first line with `least_numbers` numbers."""
+    import pandas as pd
+
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        head = [file.readline(LONGEST_LINE) for _ in range(HEAD_LINES)]
+        start, separator = _find_start(head, least_numbers)
+        cells = [_split(line, separator) for line in head[start:] if not line.startswith("#")]
+        decimal = "," if any("," in c and NUMBER.fullmatch(c) for row in cells for c in row) else "."
+        header = _find_header(head[:start], separator, cells[0])
+        width = max(len(cells[0]), len(header or ()))
+        file.seek(0)
+        for _ in range(start):
+            file.readline(LONGEST_LINE)
+        rows = pd.read_csv(
+            file,
+            sep=separator or r"\s+",
+            header=None,
+            decimal=decimal,
+            comment=None if as_text else "#",
+            skipinitialspace=True,
+            dtype=str if as_text else None,
+            float_precision="round_trip",
+        )
+    return Table(rows.reindex(columns=range(width)), header, decimal)
+
+
+def _split(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        return [cell.strip('"') for cell in line.split()]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def _find_start(head: list[str], least_numbers: int) -> tuple[int, str | None]:
+    for (start, line), separator in itertools.product(enumerate(head), SEPARATORS):
+        cells = [cell for cell in _split(line, separator) if cell]
+        numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
+        if numbers >= least_numbers and not line.lstrip().startswith(("#", "//", "%")):
+            # Tabs keep empty cells and names with spaces apart, which runs of white space do not.
+            tabbed = separator is None and line.strip().split("\t") == line.split()
+            return start, "\t" if tabbed else separator
+    raise InputError(
+        f"has no row of {least_numbers} or more numbers in its first {HEAD_LINES} lines. "
+        "Save it as UTF-8 text with commas, semicolons, tabs or spaces between the numbers."
+    )
+
+
+def _find_header(above: list[str], separator: str | None, first_row: list[str]) -> list[str] | None:
+    """The nearest line above that has a name for each cell. A comment counts only if it names x."""
+    filled = max(place for place, cell in enumerate(first_row) if cell) + 1
+    for line in reversed(above):
+        bare = re.sub(r"\s*[(\[][^)\]]*[)\]]", "", line).lstrip("#/% ")
+        names = _split(bare, separator)
+        is_comment = line.lstrip().startswith(("#", "//", "%"))
+        if is_comment and "x" not in map(str.lower, names):
+            continue
+        if len(names) >= filled and any(names) and (len(names) == filled or not is_comment):
+            return names
+        if any(NUMBER.fullmatch(name) for name in names[1:]) and len(names) > 2 and not is_comment:
+            raise InputError(f"the line {line.strip()[:60]!r} is neither a header nor a full row. Remove it.")
+    return None
