@@ -13,7 +13,7 @@ SAMPLE_SIZE = 3000
 # Disorder is the mean deviation of log2 |coordinate|. Measured coordinates stay under ORDERLY. Reading too
 # wide a type multiplies it by eight, and too narrow a type takes exponents from mantissa bits.
 ORDERLY = 3.0
-PADDED = 5.0
+SPLIT = 5.0
 NOISE = 5.5
 
 
@@ -40,7 +40,7 @@ def examine(values: np.ndarray, columns: int | None) -> Reading:
     column = places % (columns or period or 4)
     axes = [sample[column == axis] for axis in range(3)]
     sizes = [np.abs(axis[axis != 0]) for axis in axes if axis.any()]
-    disorder = _disorder(axes, sizes)
+    disorder = max(SPLIT if _is_split(axes, values.itemsize) else ORDERLY, _spread(sizes))
     return Reading(values.dtype.name, period, disorder, _fault(axes, sizes, disorder))
 
 
@@ -71,11 +71,18 @@ def _g_tests(places: np.ndarray, rank: np.ndarray, bins: int, lengths: np.ndarra
     return statistic - freedom - 5 * np.sqrt(2 * freedom) - 8
 
 
-def _disorder(axes: list[np.ndarray], sizes: list[np.ndarray]) -> float:
+def _spread(sizes: list[np.ndarray]) -> float:
     spreads = sorted(float(np.abs(octave - octave.mean()).mean()) for octave in map(np.log2, sizes))
-    # Round numbers in a wider type leave their low halves, read here as x and z, without mantissa bits.
+    return spreads[len(spreads) // 2] if spreads else 0
+
+
+def _is_split(axes: list[np.ndarray], itemsize: int) -> bool:
+    """Whether x, y and z look like the low, high and low halves of wider numbers, though orderly."""
+    # Map coordinates all share a high half, and round numbers leave no mantissa bits in the low one.
+    if itemsize == 2 and np.count_nonzero(np.diff(np.sort(axes[1]))) < 3:
+        return True
     x, y, z = (np.count_nonzero(np.abs(np.frexp(axis)[0]) > 0.5) for axis in axes)
-    return max(PADDED if max(x, z) < y / 2 else ORDERLY, spreads[len(spreads) // 2] if spreads else 0)
+    return bool(max(x, z) <= y / 2)
 
 
 def _fault(axes: list[np.ndarray], sizes: list[np.ndarray], disorder: float) -> str | None:

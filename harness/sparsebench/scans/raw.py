@@ -3,7 +3,9 @@
 Only those three layouts are read unasked, and only when the values bear them out.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +28,8 @@ SIGNATURES = {
     b"ARROW1": ".feather",
 }
 # In a smaller file, mantissa bits can pass for orderly numbers by luck.
-ENOUGH_BYTES = 1024
+ENOUGH_BYTES = 256
 SUBMAP_VALUES = 4096 * 3
-ASK = "Give its layout with --columns and --dtype"
 
 
 def parse_dtype(spelling: str) -> str:
@@ -76,15 +77,16 @@ def _refuse_other_formats(head: bytes) -> None:
 
 
 def _settle_layout(data: np.ndarray, columns: int | None, dtype: str | None, usual: int) -> tuple[int, str]:
-    readings = {name: examine(_view(data, name), columns) for name in DTYPES}
-    found = _likeliest(readings, dtype, len(data))
+    read_as = cache(lambda name: examine(_view(data, name), columns))
+    found = _likeliest(read_as, dtype, len(data))
     is_submap = found is not None and found.dtype == "float64" and columns in (None, 3)
-    assumed = readings[dtype or ("float64" if is_submap else "float32")]
+    assumed = read_as(dtype or ("float64" if is_submap else "float32"))
     width = columns or (3 if assumed.dtype == "float64" else usual)
     layout = f"{width} columns of {assumed.dtype}"
     if found is None:
         raise InputError(
-            f"is not a point cloud when read as {layout}: {assumed.fault}. {ASK}, if it has one."
+            f"is not a point cloud when read as {layout}: {assumed.fault}. "
+            "If it is one, give its layout with --columns and --dtype."
         )
 
     row_bytes = width * np.dtype(assumed.dtype).itemsize
@@ -101,13 +103,16 @@ def _settle_layout(data: np.ndarray, columns: int | None, dtype: str | None, usu
     raise InputError(f"cannot be read as {layout}: {cause}. {_advice(found, len(data))}")
 
 
-def _likeliest(readings: dict[str, Reading], dtype: str | None, size: int) -> Reading | None:
-    if dtype and not readings[dtype].fault and (size < ENOUGH_BYTES or readings[dtype].disorder == ORDERLY):
-        return readings[dtype]
-    # Among equals the narrowest wins: two orderly numbers can pass for one wider one, but not the reverse.
-    sound = [reading for reading in readings.values() if not reading.fault]
-    if size < ENOUGH_BYTES:
-        sound = [reading for reading in sound if reading.dtype != "float16"]
+def _likeliest(read_as: Callable[[str], Reading], dtype: str | None, size: int) -> Reading | None:
+    """Among equals the user's type wins, then the narrowest: two numbers can pass for one wider one."""
+    small = size < ENOUGH_BYTES
+    sound = []
+    for name in filter(None, (dtype, *(DTYPES[1:] if small else DTYPES))):
+        reading = read_as(name)
+        if not reading.fault:
+            if reading.disorder == ORDERLY or (small and name == dtype):
+                return reading
+            sound.append(reading)
     return min(sound, key=lambda reading: reading.disorder, default=None)
 
 
@@ -118,22 +123,25 @@ def _agrees(period: int, width: int, given: bool) -> bool:
 
 def _is_unmistakable(values: np.ndarray, width: int) -> bool:
     """For files too small or too uniform to show a row length."""
-    if all(count % width == 0 for count in COLUMN_COUNTS if len(values) % count == 0):
+    # A wide multiple is no rival: every other file would have one, and few scans are that wide.
+    rivals = [count for count in COLUMN_COUNTS if count != width and (count % width or count < 8)]
+    if all(len(values) % count for count in rivals):
         return True
     if width == 3:
         return len(values) == SUBMAP_VALUES and not (np.abs(values) > 1).any()
     # KITTI's rows end in a reflectance and nuScenes' in a ring number. Would all of them do so by chance?
     values = values[: 1000 * width]
     fitting = (values >= 0) & (values <= 1) if width == 4 else is_index(values)
-    last = fitting[width - 1 :: width][np.isfinite(values[width - 1 :: width])]
-    return bool(last.all() and fitting.mean() ** len(last) < 0.02)
+    finite = np.isfinite(values)
+    last = fitting[width - 1 :: width][finite[width - 1 :: width]]
+    return bool(last.all() and fitting[finite].mean() ** len(last) < 0.02)
 
 
 def _advice(found: Reading, size: int) -> str:
     counts = [found.period] if found.period else COLUMN_COUNTS
     fitting = [count for count in counts if size % (count * np.dtype(found.dtype).itemsize) == 0]
     if not fitting:
-        return f"Copy the file again if it was cut short. If it is whole, {ASK[0].lower()}{ASK[1:]}."
+        return "Copy the file again if it was cut short. If it is whole, give --columns and --dtype."
     flags = ", or ".join(f"--columns {count} --dtype {found.dtype}" for count in fitting[:4])
     return f"It would fit {flags}. Give the layout that it was written in."
 

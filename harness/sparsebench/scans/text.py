@@ -68,7 +68,6 @@ def read_table(path: Path, least_numbers: int, as_text: bool = False) -> Table:
             comment=None if as_text else "#",
             skipinitialspace=True,
             dtype=str if as_text else None,
-            float_precision="round_trip",
         )
     return Table(rows.reindex(columns=range(width)), header, decimal)
 
@@ -94,8 +93,9 @@ def _find_start(head: list[str], least_numbers: int) -> tuple[int, str | None]:
 
 
 def _find_header(above: list[str], separator: str | None, first_row: list[str]) -> list[str] | None:
-    """The nearest line above that has a name for each cell. A comment counts only if it names x."""
+    """The nearest line above with a name for each cell, past a row of units. A comment must name x."""
     filled = max(place for place, cell in enumerate(first_row) if cell) + 1
+    units = None
     for line in reversed(above):
         bare = re.sub(r"\s*[(\[][^)\]]*[)\]]", "", line).lstrip("#/% ")
         names = _split(bare, separator)
@@ -103,7 +103,11 @@ def _find_header(above: list[str], separator: str | None, first_row: list[str]) 
         if is_comment and "x" not in map(str.lower, names):
             continue
         if len(names) >= filled and any(names) and (len(names) == filled or not is_comment):
-            return names
-        if any(NUMBER.fullmatch(name) for name in names[1:]) and len(names) > 2 and not is_comment:
+            if len(set(names[:filled])) == filled:
+                return names
+            units = units or names
+        elif {"x", "y", "z"} <= set(map(str.lower, names)) and not is_comment:
+            raise InputError(f"its header has {len(names)} names for {filled} columns. Name every column.")
+        elif any(NUMBER.fullmatch(name) for name in names[1:]) and len(names) > 2 and not is_comment:
             raise InputError(f"the line {line.strip()[:60]!r} is neither a header nor a full row. Remove it.")
-    return None
+    return units
