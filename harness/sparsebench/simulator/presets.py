@@ -87,21 +87,21 @@ WAYMO = Drive(
 )
 
 OXFORD = Survey(
-    Sensor(tuple(np.linspace(-20, 60, 64)), columns=360, height_m=1.5, range_m=30, noise_m=0.021),
+    Sensor(tuple(np.linspace(-20, 60, 64)), columns=360, height_m=1.5, range_m=30, noise_m=0.025),
     Street(
-        kerb_m=8.37,
-        facade_m=14.8,
-        built_share=0.719,
-        building_height_m=5.95,
-        car_spacing_m=12.2,
-        tree_spacing_m=12.6,
-        bush_spacing_m=6.64,
-        foliage_free_path_m=0.08,
-        grass_m=0.046,
-        swell_m=0.102,
+        kerb_m=9.13,
+        facade_m=16.2,
+        built_share=0.595,
+        building_height_m=8.58,
+        car_spacing_m=19.8,
+        tree_spacing_m=12.7,
+        bush_spacing_m=7.03,
+        foliage_free_path_m=0.058,
+        grass_m=0.031,
+        swell_m=0.133,
     ),
-    travel_m=24.9,
-    radius_m=23.5,
+    travel_m=21.9,
+    radius_m=25.3,
 )
 
 RECORDERS: dict[str, Callable[[np.random.Generator], Cloud]] = {

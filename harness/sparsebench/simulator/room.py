@@ -29,7 +29,8 @@ AGAINST_WALLS = (
 
 def record_room(rng: np.random.Generator) -> Cloud:
     """The floor is at z = 0, with its middle at the origin."""
-    half = rng.uniform((2.3, 1.9), (2.9, 2.3))
+    # Walls stand in the middle of a 2 cm voxel. On a boundary, noise would double them at every stride.
+    half = 0.02 * rng.integers((110, 90), (130, 105)) + 0.01
     scene = np.concatenate([*_shell(half), *_against_walls(half, rng), *_table_and_chairs(rng)])
     points, owners = [], []
     for corner in ((-1, -1), (-1, 1), (1, -1), (1, 1)):
