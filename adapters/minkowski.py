@@ -1,0 +1,138 @@
+"""MinkowskiEngine 0.5."""
+
+from __future__ import annotations
+
+import collections.abc
+import importlib
+from contextlib import contextmanager, nullcontext
+from typing import Any, ClassVar, ContextManager, Iterator
+
+import torch
+
+from sparsebench.common.errors import Unsupported
+from sparsebench.worker.adapter import Adapter, Convolve
+from sparsebench.worker.clocks import MapClock
+from sparsebench.worker.geometry import Geometry, Layer, Level
+from sparsebench.worker.sites import dilated_sites, floor_div
+from sparsebench.worker.tensor import grid_of
+
+
+class Minkowski(Adapter):
+    """The engine's coordinates count input cells: a level's cell `c` lies at `c * stride + offset`."""
+
+    precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32",)}
+    defaults: ClassVar = {"algorithm": "DEFAULT", "convolution_mode": "DEFAULT", "gpu_allocator": "PYTORCH"}
+
+    def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
+        super().__init__(device, precision, settings)
+        collections.Sequence = collections.abc.Sequence  # type: ignore[attr-defined]  # 0.5.4 imports this old name
+        self.engine: Any = importlib.import_module("MinkowskiEngine")
+        if device.type == "cuda" and not self.engine.is_cuda_available():
+            raise ImportError("this MinkowskiEngine was built for CPU only; build it where the GPU is visible")
+        self.algorithm = self.choice("algorithm", self.engine.MinkowskiAlgorithm)
+        self.mode = self.choice(
+            "convolution_mode", importlib.import_module("MinkowskiEngineBackend._C").ConvolutionMode
+        )
+        self.allocator = self.choice("gpu_allocator", self.engine.GPUMemoryAllocatorType)
+        self.clock: MapClock | None = None
+
+    def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> Any:
+        if not len(coords):
+            raise Unsupported("MinkowskiEngine segfaults on a tensor with no sites")
+        with self._map_work(new_map=False):
+            if max(level.stride) > 1:
+                coords = coords * coords.new_tensor((1, *level.stride))
+            x = self.engine.SparseTensor(
+                feats,
+                coords,
+                tensor_stride=list(level.stride),
+                minkowski_algorithm=self.algorithm,
+                allocator_type=self.allocator,
+            )
+        level.state.update(key=x.coordinate_map_key, offset=(0,) * len(level.stride))
+        return x
+
+    def coords(self, x: Any, level: Level) -> torch.Tensor:
+        return floor_div(x.C - x.C.new_tensor((0, *level.state["offset"])), x.C.new_tensor((1, *level.stride)))
+
+    def feats(self, x: Any) -> torch.Tensor:
+        return x.F
+
+    def with_feats(self, x: Any, feats: torch.Tensor) -> Any:
+        return self.engine.SparseTensor(
+            feats, coordinate_map_key=x.coordinate_map_key, coordinate_manager=x.coordinate_manager
+        )
+
+    def convolution(self, layer: Layer) -> Convolve:
+        geometry, (out_channels, in_channels) = layer.geometry, layer.weight.shape[:2]
+        backwards = geometry.kind == "transposed"
+        module = (self.engine.MinkowskiConvolutionTranspose if backwards else self.engine.MinkowskiConvolution)(
+            in_channels,
+            out_channels,
+            kernel_size=list(geometry.kernel),
+            stride=list(geometry.stride),
+            convolution_mode=self.mode,
+            dimension=geometry.dims,
+        )
+        # (tap, in, out), with the first kernel axis running fastest.
+        weight = layer.weight.permute(*reversed(range(layer.weight.dim()))).contiguous()
+        module.kernel = torch.nn.Parameter(weight.view(module.kernel.shape), requires_grad=False)
+        if geometry.kind == "dilating":
+            self.composed.add(f"{geometry}: output sites found in torch")
+
+        def convolve(x: Any, source: Level, target: Level) -> Any:
+            if module.use_mm:
+                target.state.update(key=source.state["key"], offset=source.state["offset"])
+                return module(x)
+            if "key" not in target.state:
+                with self._map_work(new_map=False):
+                    self._make_sites(x, geometry, source, target)
+            if self.clock is not None:
+                self._build_map(x.coordinate_manager, geometry, source, target)
+            # Given coordinates in place of a key, this layer is right and the next silently wrong.
+            return module(x, target.state["key"])
+
+        return convolve
+
+    def _make_sites(self, x: Any, geometry: Geometry, source: Level, target: Level) -> None:
+        manager, offset = x.coordinate_manager, source.state["offset"]
+        if geometry.kind == "floor" and not any(offset):
+            key = manager.stride(x.coordinate_map_key, list(geometry.stride), target.name)
+        else:
+            # Its own strided layer always floors. It centres an odd kernel on the output and starts an even one there.
+            axes = zip(offset, geometry.kernel, geometry.padding, source.stride)
+            offset = tuple(start + (k // 2 * (k % 2) - p) * stride for start, k, p, stride in axes)
+            sites = dilated_sites(self.coords(x, source), geometry, grid_of(target))
+            if not len(sites):
+                raise Unsupported(f"{target.name} outputs no sites, on which MinkowskiEngine segfaults")
+            sites = sites * sites.new_tensor((1, *target.stride)) + sites.new_tensor((0, *offset))
+            key, _ = manager.insert_and_map(sites, list(target.stride), target.name)
+        target.state.update(key=key, offset=offset)
+
+    def _build_map(self, manager: Any, geometry: Geometry, source: Level, target: Level) -> None:
+        """Build ahead what the layer would build inside its C++ call, where no clock can see it."""
+        if geometry in source.state:
+            return
+        source.state[geometry] = "built"
+        backwards = geometry.kind == "transposed"  # copies its floor layer's map
+        with self._map_work(new_map=not backwards):
+            keys = source.state["key"], target.state["key"]
+            manager.kernel_map(*keys, list(geometry.stride), list(geometry.kernel), is_transpose=backwards)
+
+    def _map_work(self, new_map: bool) -> ContextManager[None]:
+        return nullcontext() if self.clock is None else self.clock.span(new_map)
+
+    @contextmanager
+    def watch_maps(self, clock: MapClock) -> Iterator[None]:
+        self.clock = clock
+        try:
+            yield
+        finally:
+            self.clock = None
+
+    def effective_settings(self) -> dict[str, Any]:
+        return {
+            "algorithm": self.algorithm.name,
+            "convolution_mode": self.mode.name,
+            "gpu_allocator": self.allocator.name,
+        }

@@ -1,0 +1,142 @@
+"""spconv 2.x."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from contextlib import contextmanager
+from typing import Any, ClassVar, Iterator
+
+import torch
+
+from sparsebench.common.errors import Unsupported
+from sparsebench.worker.adapter import Adapter, Compute, Convolve, finish
+from sparsebench.worker.clocks import MapClock
+from sparsebench.worker.geometry import Layer, Level
+from sparsebench.worker.placement import Placement
+
+
+class Spconv(Adapter):
+    package = "spconv"
+    fuses_on: tuple[str, ...] = ("cuda",)  # the CPU kernels assert on a bias or an activation
+    precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
+    defaults: ClassVar = {"algorithm": None, "large_kernel_fast_algo": False, "fp32_accum": None}
+
+    def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
+        super().__init__(device, precision, settings)
+        self.engine: Any = importlib.import_module(f"{self.package}.pytorch")
+        constants: Any = importlib.import_module(f"{self.package}.constants")
+        self.constants = constants
+        self.constants.SPCONV_ALLOW_TF32 = precision == "tf32"  # separate from torch's own flag
+        self.algorithm = self.settings["algorithm"] and self.choice("algorithm", self.engine.ConvAlgo)
+        if device.type not in self.fuses_on:
+            if self.algorithm not in (None, self.engine.ConvAlgo.Native):
+                raise Unsupported("on CPU spconv has only the Native algorithm")
+            self.algorithm = self.engine.ConvAlgo.Native
+        self.algorithms_used: set[str] = set()
+        self.placement = Placement()
+
+    def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> Any:
+        if not len(coords):
+            raise Unsupported("spconv raises on a tensor with no sites")
+        # Its CPU hash table keeps 32 bits of each cell's number; on CUDA it widens the keys itself.
+        limit = (2**32 if self.device.type == "cpu" else 2**63) // level.batch_size
+        shape = level.shape
+        if shape is None:  # spconv takes no negative coordinates
+            coords, shape = self.placement.onto_grid(coords, level, limit)
+        if math.prod(shape) >= limit:
+            raise Unsupported(
+                f"{level.batch_size} x a grid of {' x '.join(map(str, shape))} cells overflows spconv's 32-bit "
+                "indices on CPU; use larger voxels, a smaller range or a smaller batch"
+            )
+        return self.engine.SparseConvTensor(feats, coords, list(shape), level.batch_size)
+
+    def coords(self, x: Any, level: Level) -> torch.Tensor:
+        return self.placement.restore(x.indices, level)
+
+    def feats(self, x: Any) -> torch.Tensor:
+        return x.features
+
+    def with_feats(self, x: Any, feats: torch.Tensor) -> Any:
+        return x.replace_feature(feats)
+
+    def convolution(self, layer: Layer) -> Convolve:
+        return self._calling(self._module(layer), layer)
+
+    def unit(self, layer: Layer) -> Compute:
+        if self.device.type not in self.fuses_on or layer.geometry.volume == 1 or layer.bias is None:
+            return super().unit(layer)
+        module = self._module(layer)
+        module.bias = torch.nn.Parameter(layer.bias, requires_grad=False)
+        plain, rectified = module.act_type, type(module.act_type).ReLU
+        convolve = self._calling(module, layer)
+        self.fused |= {"bias", "relu"}
+
+        def compute(x: Any, source: Level, target: Level, residual: torch.Tensor | None) -> Any:
+            # Given a residual, spconv would rectify before adding it as well as after.
+            fuse_relu = layer.relu and residual is None
+            module.act_type = rectified if fuse_relu else plain
+            y = convolve(x, source, target)
+            finish(y.features, None, residual, layer.relu and not fuse_relu)
+            return y
+
+        return compute
+
+    def _module(self, layer: Layer) -> Any:
+        geometry, (out_channels, in_channels) = layer.geometry, layer.weight.shape[:2]
+        self.placement.add(geometry)
+        module = self.engine.conv.SparseConvolution(
+            geometry.dims,
+            in_channels,
+            out_channels,
+            list(geometry.kernel),
+            stride=1 if geometry.kind == "transposed" else list(geometry.stride),
+            padding=list(geometry.padding),
+            bias=False,
+            subm=geometry.kind == "subm",
+            inverse=geometry.kind == "transposed",
+            algo=self.algorithm,
+            fp32_accum=self.settings["fp32_accum"],
+            large_kernel_fast_algo=self.settings["large_kernel_fast_algo"],
+        )
+        # A 1x1 weight is declared (out, 1, 1, 1, in) like the others, but its memory is read as (in, out).
+        weight = layer.weight.flatten(1).T if module.conv1x1 else layer.weight.movedim(1, -1)
+        module.weight = torch.nn.Parameter(weight.contiguous().view(module.weight.shape), requires_grad=False)
+        self.algorithms_used.add(module.algo.name)
+        return module.eval()
+
+    def _calling(self, module: Any, layer: Layer) -> Convolve:
+        kind, kernel = layer.geometry.kind, layer.geometry.kernel
+        row_bytes = max(layer.weight.shape[:2]) * layer.weight.element_size()
+
+        def convolve(x: Any, source: Level, target: Level) -> Any:
+            if len(x.indices) * row_bytes >= 2**31:
+                raise Unsupported(f"{layer.name}: a feature matrix of 2 GiB or more overflows spconv's 32-bit offsets")
+            # Layers with the same key share a kernel map; a transposed layer takes its floor layer's.
+            module.indice_key = f"{(source if kind == 'transposed' else target).name}/{kind == 'subm' and kernel}"
+            if kind == "floor":  # on an odd grid spconv would drop the last plane
+                source.state["shape"] = x.spatial_shape
+                x = x.replace_feature(x.features)
+                x.spatial_shape = [n + n % 2 for n in x.spatial_shape]
+            try:
+                y = module(x)
+            except (ValueError, RuntimeError) as error:
+                if "vanished" in str(error):
+                    raise Unsupported(f"{layer.name} outputs no sites, on which spconv raises") from None
+                raise
+            if kind == "transposed":
+                y.spatial_shape = target.state["shape"]
+            return y
+
+        return convolve
+
+    @contextmanager
+    def watch_maps(self, clock: MapClock) -> Iterator[None]:
+        ops = self.engine.ops
+        placing = clock.wrapping(self.placement, "onto_grid", new_map=False)
+        with placing, clock.wrapping(ops, "get_indice_pairs"), clock.wrapping(ops, "get_indice_pairs_implicit_gemm"):
+            yield
+
+    def effective_settings(self) -> dict[str, Any]:
+        algorithm = "+".join(sorted(self.algorithms_used))
+        return {**self.settings, "algorithm": algorithm, "allow_tf32": self.constants.SPCONV_ALLOW_TF32}

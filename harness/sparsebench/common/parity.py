@@ -1,0 +1,117 @@
+"""Parity: whether two sets of network outputs are the same answer.
+
+Outputs are named arrays: `NAME.coords` and `NAME.feats` for a sparse one, `NAME` for a dense one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, Mapping
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rel_l2: float
+    worst_row: float
+
+
+# docs/measuring.md gives the measured error behind each. A wrong row has an error near 1.
+TOLERANCES = {
+    "fp64": Tolerance(1e-10, 1e-9),
+    "fp32": Tolerance(1e-4, 1e-3),
+    "tf32": Tolerance(1e-2, 5e-2),
+    "fp16": Tolerance(1e-2, 5e-2),
+    "bf16": Tolerance(5e-2, 2e-1),
+}
+
+
+@dataclass(frozen=True)
+class Parity:
+    """The errors are None where sites or non-finite numbers make them meaningless."""
+
+    rel_l2: float | None = None
+    worst_row: float | None = None
+    fault: Literal["sites", "values", "non-finite"] | None = None
+    detail: str = ""
+
+
+def worst(checks: list[Parity]) -> Parity:
+    """Combine checks: the first fault, and the largest of each error."""
+    first = next((check for check in checks if check.fault), checks[0])
+    if first.rel_l2 is None:
+        return first
+    return Parity(
+        max(check.rel_l2 or 0.0 for check in checks),
+        max(check.worst_row or 0.0 for check in checks),
+        first.fault,
+        first.detail,
+    )
+
+
+def output_names(outputs: Mapping[str, np.ndarray]) -> list[str]:
+    return [key[: -len(".feats")] if key.endswith(".feats") else key for key in outputs if not key.endswith(".coords")]
+
+
+def row_order(coords: np.ndarray) -> np.ndarray:
+    return np.lexsort(coords.T[::-1])
+
+
+def compare(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], tolerance: Tolerance) -> Parity:
+    return worst([compare_output(name, actual, expected, tolerance) for name in output_names(expected)])
+
+
+def compare_output(
+    name: str, actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], tolerance: Tolerance
+) -> Parity:
+    if name in expected:
+        ours, theirs = actual[name], expected[name]
+    else:
+        sites, wanted = actual[f"{name}.coords"], expected[f"{name}.coords"]
+        ours, theirs = actual[f"{name}.feats"], expected[f"{name}.feats"]
+        if len(ours) == len(sites) and not np.array_equal(sites, wanted):
+            order, wanted_order = row_order(sites), row_order(wanted)
+            if not np.array_equal(sites[order], wanted[wanted_order]):
+                return Parity(fault="sites", detail=f"{name}: {_site_difference(sites, wanted)}")
+            ours, theirs = ours[order], theirs[wanted_order]
+    if ours.shape != theirs.shape:
+        return Parity(fault="sites", detail=f"{name}: shape {ours.shape}, expected {theirs.shape}")
+    return _compare_values(name, ours, theirs, tolerance)
+
+
+def _site_difference(sites: np.ndarray, wanted: np.ndarray) -> str:
+    ours, theirs = set(map(tuple, sites.tolist())), set(map(tuple, wanted.tolist()))
+    return (
+        f"{len(sites):,} sites, expected {len(wanted):,} ({len(theirs - ours):,} missing, "
+        f"{len(ours - theirs):,} extra, {len(sites) - len(ours):,} repeated)"
+    )
+
+
+def _compare_values(name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: Tolerance) -> Parity:
+    if not ours.size:
+        return Parity(0.0, 0.0)
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors, sizes = _row_squares(np.subtract(ours, theirs, dtype=np.float64)), _row_squares(theirs)
+    broken = np.count_nonzero(~np.isfinite(errors))
+    if broken:
+        return Parity(fault="non-finite", detail=f"{name}: NaN or infinity in {broken:,} of {errors.size:,} rows")
+    # A short row is judged against the typical occupied row, or rounding beside a ReLU's zero would fail it.
+    typical = sizes.sum() / np.count_nonzero(sizes) if sizes.any() else 1.0
+    rel_l2 = float(np.sqrt(errors.sum() / (sizes.sum() or 1.0)))
+    rows = np.sqrt(errors / np.maximum(sizes, typical))
+    worst_row = float(rows.max())
+    if rel_l2 <= tolerance.rel_l2 and worst_row <= tolerance.worst_row:
+        return Parity(rel_l2, worst_row)
+    past = np.count_nonzero(rows > tolerance.worst_row)
+    detail = (
+        f"{name}: relative L2 {rel_l2:.2g} (limit {tolerance.rel_l2:g}), worst row {worst_row:.2g} "
+        f"(limit {tolerance.worst_row:g}, which {past:,} of {rows.size:,} rows exceed)"
+    )
+    return Parity(rel_l2, worst_row, "values", detail)
+
+
+def _row_squares(values: np.ndarray) -> np.ndarray:
+    """Squared length of each row. Channels are axis 1, in sparse and dense outputs alike."""
+    values = values.reshape(len(values), values.shape[1] if values.ndim > 1 else 1, -1)
+    return np.einsum("ncp,ncp->np", values, values, dtype=np.float64).ravel()

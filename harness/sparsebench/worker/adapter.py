@@ -1,0 +1,119 @@
+"""The contract between the harness and an engine."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Callable, ClassVar, ContextManager, Optional
+
+import torch
+
+from sparsebench.common.errors import InputError, Unsupported
+from sparsebench.worker.clocks import MapClock
+from sparsebench.worker.geometry import Layer, Level
+
+DTYPES = {
+    "fp64": torch.float64,
+    "fp32": torch.float32,
+    "tf32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+}
+
+Convolve = Callable[[Any, Level, Level], Any]
+"""(engine tensor, its level, the output's level) -> a new engine tensor."""
+
+Compute = Callable[[Any, Level, Level, Optional[torch.Tensor]], Any]
+"""As Convolve, with the residual's features."""
+
+
+class Adapter(ABC):
+    """Binds the engine-neutral layers to one engine. A file in adapters/ defines one subclass.
+
+    The constructor, `convolution` and `unit` run once and are not timed. `tensor`, the functions that
+    those two return, and whatever a backbone asks of the accessors are timed. Nothing derived from a
+    frame may outlive it: keep kernel maps in the engine's tensor or in `Level.state`.
+
+    Raise `Unsupported` with the reason for whatever the engine would get wrong or crash on.
+    """
+
+    precisions: ClassVar[dict[str, tuple[str, ...]]] = {"cpu": ("fp32",)}
+    """The precisions that the engine really computes in, by kind of device."""
+
+    defaults: ClassVar[dict[str, Any]] = {}
+    """The settings that an engine file may change, with their default values."""
+
+    def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
+        unknown = sorted(set(settings) - set(self.defaults))
+        if unknown:
+            known = ", ".join(self.defaults) or "none"
+            raise InputError(f"settings.{unknown[0]}: this adapter has no such setting (it has: {known})")
+        offered = self.precisions.get(device.type, ())
+        if precision not in offered:
+            others = f"only in {', '.join(offered)}" if offered else "nor in any other precision"
+            raise Unsupported(f"the engine does not compute in {precision} on {device.type}, {others}")
+        self.device = device
+        self.precision = precision
+        self.dtype = DTYPES[precision]
+        self.settings = {**self.defaults, **settings}
+        self.composed: set[str] = set()  # layers built from parts, because the engine has none
+        self.fused: set[str] = set()  # of "bias", "residual" and "relu", those done in the engine's kernels
+
+    @abstractmethod
+    def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> Any:
+        """A new engine tensor without kernel maps. `coords` is int32, distinct rows, batch index first."""
+
+    @abstractmethod
+    def coords(self, x: Any, level: Level) -> torch.Tensor:
+        """The sites of `x`, batch index first, counted in the level's own cells."""
+
+    @abstractmethod
+    def feats(self, x: Any) -> torch.Tensor:
+        """The engine's own feature matrix, not a copy."""
+
+    @abstractmethod
+    def with_feats(self, x: Any, feats: torch.Tensor) -> Any:
+        """A tensor with the sites and kernel maps of `x` and other features."""
+
+    @abstractmethod
+    def convolution(self, layer: Layer) -> Convolve:
+        """The layer's convolution alone, without bias or ReLU."""
+
+    def unit(self, layer: Layer) -> Compute:
+        """Convolution, bias, residual and ReLU. Override it to fuse them, and note that in `fused`."""
+        convolve, feats_of, bias, relu = self.convolution(layer), self.feats, layer.bias, layer.relu
+
+        def compute(x: Any, source: Level, target: Level, residual: torch.Tensor | None) -> Any:
+            y = convolve(x, source, target)
+            finish(feats_of(y), bias, residual, relu)
+            return y
+
+        return compute
+
+    def watch_maps(self, clock: MapClock) -> ContextManager[Any] | None:
+        """A context in which all kernel-map work is marked on `clock`; None if it cannot be observed."""
+        return None
+
+    def tune(self, run_pass: Callable[[], object]) -> bool:
+        """Run the engine's tuner, if it has one, on a frame that is never timed. Return whether it did."""
+        return False
+
+    def effective_settings(self) -> dict[str, Any]:
+        """The settings in force. Override it to read them back from the engine."""
+        return self.settings
+
+    def choice(self, setting: str, options: Any) -> Any:
+        """The member of an engine's enumeration that a setting names."""
+        members = dict(options.__members__)
+        if self.settings[setting] not in members:
+            raise InputError(f"settings.{setting}: {self.settings[setting]!r} is not one of {', '.join(members)}")
+        return members[self.settings[setting]]
+
+
+def finish(feats: torch.Tensor, bias: torch.Tensor | None, residual: torch.Tensor | None, relu: bool) -> None:
+    """What follows a convolution, in place."""
+    if bias is not None:
+        feats += bias
+    if residual is not None:
+        feats += residual
+    if relu:
+        feats.relu_()

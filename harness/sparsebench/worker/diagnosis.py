@@ -1,0 +1,82 @@
+"""Explaining a mismatch: each layer is checked against the oracle on the engine's own input to it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from sparsebench.common.parity import Parity, Tolerance, compare
+from sparsebench.worker.adapter import Adapter
+from sparsebench.worker.geometry import Level
+from sparsebench.worker.layers import SparseConv, Unit, units
+from sparsebench.worker.network import DeviceFrame, Network, to_arrays
+from sparsebench.worker.tensor import Pass, SparseTensor
+
+REPLAYS = 3  # a race does not show on every pass
+
+
+class _Diverged(Exception):
+    def __init__(self, layer: str, parity: Parity) -> None:
+        self.layer, self.parity = layer, parity
+
+
+def explain(network: Network, oracle: Network, frame: DeviceFrame, tolerance: Tolerance) -> dict[str, Any]:
+    first = to_arrays(network.run(frame))
+    repeats = [compare(to_arrays(network.run(frame)), first, tolerance) for _ in range(REPLAYS)]
+    # NaN differs from itself, which says nothing about the engine's stability.
+    unstable = any(check.fault in ("sites", "values") for check in repeats)
+    found: dict[str, Any] = {
+        "unstable": unstable,
+        "self_rel_l2": max((c.rel_l2 for c in repeats if c.rel_l2 is not None), default=None),
+    }
+    try:
+        for _ in range(REPLAYS if unstable else 1):
+            with network.watching(_LayerCheck(oracle, tolerance)):
+                network.run(frame)
+    except _Diverged as diverged:
+        found.update(layer=diverged.layer, fault=diverged.parity.fault, detail=diverged.parity.detail)
+    return found
+
+
+class _LayerCheck:
+    def __init__(self, oracle: Network, tolerance: Tolerance) -> None:
+        self.adapter: Adapter = oracle.adapter
+        self.twins = {unit.name: unit for unit in units(oracle.backbone)}
+        self.tolerance = tolerance
+        self.rows: dict[Level, torch.Tensor] = {}
+
+    def __call__(self, unit: Unit, inputs: tuple[Any, ...], output: Any) -> None:
+        twin = self.twins[unit.name]
+        if isinstance(unit, SparseConv):
+            expected = self._sparse(twin, unit, output, *inputs)
+        else:
+            expected = twin(inputs[0].cpu().double())
+        parity = compare(to_arrays({"output": output}), to_arrays({"output": expected}), self.tolerance)
+        if parity.fault:
+            raise _Diverged(unit.name, parity)
+        if isinstance(unit, SparseConv) and not torch.equal(self._rows(output), output.coords.cpu()):
+            raise _Diverged(unit.name, Parity(fault="sites", detail="its rows are not in the order of their level's"))
+
+    def _rows(self, x: SparseTensor) -> torch.Tensor:
+        return self.rows.setdefault(x.level, x.coords.cpu())
+
+    def _sparse(
+        self,
+        twin: Unit,
+        unit: SparseConv,
+        y: SparseTensor,
+        x: SparseTensor,
+        residual: SparseTensor | None = None,
+    ) -> SparseTensor:
+        source = replace(x.level, state={})
+        if unit.geometry.kind == "transposed":
+            source.parent = replace(y.level, state={})
+            self.adapter.tensor(self.rows[y.level], torch.empty(0), source.parent)
+        data = self.adapter.tensor(self._rows(x), x.feats.cpu().double(), source)
+        within = Pass(self.adapter)
+        added = None
+        if residual is not None:
+            added = SparseTensor(residual.feats.cpu().double(), source.after(unit.name, unit.geometry), within)
+        return twin(SparseTensor(data, source, within), added)

@@ -1,0 +1,134 @@
+"""What a layer means, apart from any engine: the sites that it outputs and the taps that it reads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+from sparsebench.common.errors import InputError
+
+Kind = Literal["subm", "dilating", "floor", "transposed"]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Output cell `o` sums `input[o * stride - padding + tap] @ weight[tap]`; `transposed` runs that backwards.
+
+    subm        outputs the input's sites
+    dilating    outputs every cell of the grid whose window holds an input
+    floor       outputs the distinct floor(c / 2); needs no grid and drops nothing
+    transposed  outputs the sites that entered the matching floor layer
+    """
+
+    kind: Kind
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+
+    @property
+    def dims(self) -> int:
+        return len(self.kernel)
+
+    @property
+    def volume(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether the layer is a matrix product per row, and so needs no kernel map."""
+        return self.kind == "subm" and self.volume == 1
+
+    def __str__(self) -> str:
+        def axes(values: tuple[int, ...]) -> str:
+            return str(values[0]) if len(set(values)) == 1 else "x".join(map(str, values))
+
+        strided = f" s{axes(self.stride)} p{axes(self.padding)}" if self.kind == "dilating" else ""
+        return f"{self.kind} k{axes(self.kernel)}{strided}"
+
+
+def _per_axis(value: int | tuple[int, ...], dims: int) -> tuple[int, ...]:
+    values = (value,) * dims if isinstance(value, int) else tuple(value)
+    if len(values) != dims:
+        raise InputError(f"{value} must be one number or {dims}, one for each axis")
+    return values
+
+
+def subm(kernel: int | tuple[int, ...] = 3, dims: int = 3) -> Geometry:
+    sizes = _per_axis(kernel, dims)
+    if not all(size % 2 for size in sizes):
+        raise InputError(f"a submanifold kernel must be odd on every axis, not {kernel}")
+    return Geometry("subm", sizes, (1,) * dims, tuple(size // 2 for size in sizes))
+
+
+def dilating(
+    kernel: int | tuple[int, ...] = 3,
+    stride: int | tuple[int, ...] = 2,
+    padding: int | tuple[int, ...] = 1,
+    dims: int = 3,
+) -> Geometry:
+    return Geometry("dilating", _per_axis(kernel, dims), _per_axis(stride, dims), _per_axis(padding, dims))
+
+
+def floor(dims: int = 3) -> Geometry:
+    return Geometry("floor", (2,) * dims, (2,) * dims, (0,) * dims)
+
+
+def transposed(dims: int = 3) -> Geometry:
+    return Geometry("transposed", (2,) * dims, (2,) * dims, (0,) * dims)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One convolution as an adapter receives it: norm folded in, on the device, in the run's precision."""
+
+    name: str
+    geometry: Geometry
+    weight: torch.Tensor  # (out, in, *kernel), kernel axes in the order of the coordinate columns
+    bias: torch.Tensor | None
+    relu: bool
+
+
+@dataclass(eq=False)
+class Level:
+    """One set of sites in one pass. All tensors of a level have the same rows in the same order."""
+
+    name: str
+    batch_size: int
+    shape: tuple[int, ...] | None  # None: no grid, and coordinates may be negative
+    stride: tuple[int, ...]
+    parent: Level | None = None
+    made_by: Geometry | None = None
+    state: dict[Any, Any] = field(default_factory=dict)  # the adapter's own, such as kernel maps
+
+    @property
+    def root(self) -> Level:
+        return self if self.parent is None else self.parent.root
+
+    def after(self, name: str, geometry: Geometry) -> Level:
+        """The level that a layer outputs when it reads this one."""
+        if geometry.dims != len(self.stride):
+            raise InputError(f"{name} is a {geometry.dims}D layer but its input is {len(self.stride)}D")
+        if geometry.kind == "subm":
+            return self
+        if geometry.kind == "transposed":
+            if self.parent is None or self.made_by is None or self.made_by.kind != "floor":
+                raise InputError(f"{name} is transposed, so its input must come from a floor layer")
+            return self.parent
+        stride = tuple(a * b for a, b in zip(self.stride, geometry.stride))
+        return Level(name, self.batch_size, self._shape_after(name, geometry), stride, self, geometry)
+
+    def _shape_after(self, name: str, geometry: Geometry) -> tuple[int, ...] | None:
+        if geometry.kind == "floor":
+            return None if self.shape is None else tuple((n + 1) // 2 for n in self.shape)
+        if self.shape is None:
+            raise InputError(f"{name} is a dilating layer and needs a grid: give the workload a `range`")
+        axes = zip(self.shape, geometry.kernel, geometry.stride, geometry.padding)
+        shape = tuple((n + 2 * p - k) // s + 1 for n, k, s, p in axes)
+        if min(shape) < 1:
+            raise InputError(
+                f"{name} ({geometry}) shrinks the grid {self.shape} to nothing; use smaller voxels or a larger range"
+            )
+        return shape

@@ -1,0 +1,179 @@
+"""The engine-neutral layers that backbones are written in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Callable
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from sparsebench.worker.adapter import Adapter, Compute
+from sparsebench.worker.geometry import Geometry, Layer, subm
+from sparsebench.worker.tensor import SparseTensor
+
+
+@dataclass(frozen=True)
+class Norm:
+    """A BatchNorm after a convolution, under its name in the authors' checkpoint."""
+
+    name: str
+    eps: float = 1e-5
+
+
+class Unit(nn.Module):
+    """A linear map with its optional bias, norm and ReLU. `name` is its name in the authors' checkpoint."""
+
+    layer_weight: torch.Tensor
+    layer_bias: torch.Tensor | None
+
+    def __init__(self, name: str, shape: tuple[int, ...], norm: Norm | None, bias: bool, relu: bool) -> None:
+        super().__init__()
+        self.name, self.norm_spec, self.relu = name, norm, relu
+        self.out_channels, self.in_channels, *self.kernel = shape
+        self.weight = nn.Parameter(torch.empty(shape))
+        self.bias = nn.Parameter(torch.empty(shape[0])) if bias else None
+        self.norm = nn.BatchNorm1d(shape[0], eps=norm.eps) if norm else None
+
+    def bind(self, adapter: Adapter) -> None:
+        """Fold the norm into the weights, in float64 and for every engine alike, and drop the originals."""
+        weight = self.weight.detach().double()
+        bias = None if self.bias is None else self.bias.detach().double()
+        if self.norm is not None:
+            norm = {name: value.double() for name, value in self.norm.state_dict().items()}
+            scale = norm["weight"] / torch.sqrt(norm["running_var"] + self.norm.eps)
+            weight *= scale.reshape(-1, *[1] * (weight.dim() - 1))
+            bias = ((0 if bias is None else bias) - norm["running_mean"]) * scale + norm["bias"]
+        del self.weight, self.bias, self.norm
+        self._bind(
+            adapter,
+            weight.to(adapter.device, adapter.dtype),
+            None if bias is None else bias.to(adapter.device, adapter.dtype),
+        )
+
+    def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        self.layer_weight, self.layer_bias = weight, bias
+
+
+class SparseConv(Unit):
+    """A sparse convolution, then its norm, the residual if one is given, and ReLU."""
+
+    compute: Compute
+
+    def __init__(
+        self,
+        name: str,
+        geometry: Geometry,
+        in_channels: int,
+        out_channels: int,
+        norm: Norm | None = None,
+        bias: bool = False,
+        relu: bool = True,
+    ) -> None:
+        super().__init__(name, (out_channels, in_channels, *geometry.kernel), norm, bias, relu)
+        self.geometry = geometry
+
+    def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        self.compute = adapter.unit(Layer(self.name, self.geometry, weight, bias, self.relu))
+
+    def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
+        target = x.level.after(self.name, self.geometry)
+        added = None if residual is None else residual.feats_on(target)
+        return SparseTensor(self.compute(x.data, x.level, target, added), target, x.within)
+
+
+class DenseConv(Unit):
+    """An ordinary 2D convolution, padded to keep the grid at stride 1."""
+
+    def __init__(
+        self,
+        name: str,
+        in_channels: int,
+        out_channels: int,
+        norm: Norm | None,
+        kernel: int = 3,
+        stride: int = 1,
+    ) -> None:
+        super().__init__(name, (out_channels, in_channels, kernel, kernel), norm, bias=False, relu=True)
+        self.stride, self.padding = stride, kernel // 2
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return functional.conv2d(x, self.layer_weight, self.layer_bias, self.stride, self.padding).relu_()
+
+
+class Linear(Unit):
+    """A linear map of each row of a plain matrix."""
+
+    def __init__(
+        self,
+        name: str,
+        in_channels: int,
+        out_channels: int,
+        norm: Norm | None = None,
+        bias: bool = False,
+        relu: bool = True,
+    ) -> None:
+        super().__init__(name, (out_channels, in_channels), norm, bias, relu)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        y = functional.linear(x.to(self.layer_weight.dtype), self.layer_weight, self.layer_bias)
+        return y.relu_() if self.relu else y
+
+
+@dataclass(frozen=True)
+class BlockStyle:
+    """How one code base builds its residual blocks and names their parts."""
+
+    names: tuple[str, str, str, str]  # convolution, norm, convolution, norm
+    eps: float
+    bias: bool
+    dims: int = 3
+    shortcut: tuple[str, str] = ("downsample.0", "downsample.1")
+
+
+class Residual(nn.Module):
+    """Two submanifold convolutions and a shortcut, which is a 1x1 convolution where the width changes."""
+
+    def __init__(self, name: str, in_channels: int, out_channels: int, style: BlockStyle) -> None:
+        super().__init__()
+
+        def conv(names: tuple[str, ...], kernel: int, channels: int, bias: bool, relu: bool) -> SparseConv:
+            norm = Norm(f"{name}.{names[1]}", style.eps)
+            return SparseConv(f"{name}.{names[0]}", subm(kernel, style.dims), channels, out_channels, norm, bias, relu)
+
+        self.first = conv(style.names[:2], 3, in_channels, style.bias, True)
+        self.second = conv(style.names[2:], 3, out_channels, style.bias, True)
+        self.shortcut = None if in_channels == out_channels else conv(style.shortcut, 1, in_channels, False, False)
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        return self.second(self.first(x), x if self.shortcut is None else self.shortcut(x))
+
+
+def residuals(
+    name: str, in_channels: int, out_channels: int, count: int, style: BlockStyle, first: int = 0
+) -> nn.Sequential:
+    """`count` blocks named NAME.first onward; the first one changes the width."""
+    widths = [in_channels] + [out_channels] * (count - 1)
+    return nn.Sequential(
+        *(Residual(f"{name}.{first + i}", width, out_channels, style) for i, width in enumerate(widths))
+    )
+
+
+class Backbone(nn.Module):
+    """A network. Its constructor takes the workload's `VoxelSpec`, then the keys of its `network` section.
+
+    `forward` takes a SparseTensor and returns the named outputs that a deployment would read.
+    """
+
+    checkpoint_style = "spconv"  # or "minkowski": which engine's layout the authors' checkpoints are in
+
+    def __init__(self, in_channels: int) -> None:
+        super().__init__()
+        self.in_channels = in_channels
+        # Optional: (point features, each point's row, site coordinates) -> a row of features per site.
+        self.point_encoder: Callable[[torch.Tensor, torch.Tensor, torch.Tensor], Any] | None = None
+
+
+def units(module: nn.Module) -> list[Unit]:
+    return [unit for unit in module.modules() if isinstance(unit, Unit)]

@@ -1,0 +1,56 @@
+"""Putting the sites of a network without a grid onto one, for engines that need it."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from sparsebench.worker.geometry import Geometry, Level
+from sparsebench.worker.sites import floor_div
+
+
+class Placement:
+    """Moves sites by whole cells of the coarsest level, which changes no layer's result."""
+
+    def __init__(self) -> None:
+        self.block = 1  # input cells per cell of the coarsest level
+        self.reach = 1  # the largest kernel radius
+
+    def add(self, geometry: Geometry) -> None:
+        """Call this for each layer of the network."""
+        self.block *= 2 if geometry.kind == "floor" else 1
+        self.reach = max(self.reach, max(geometry.kernel) // 2)
+
+    def onto_grid(self, coords: torch.Tensor, level: Level, limit: int = 2**63) -> tuple[torch.Tensor, tuple[int, ...]]:
+        """Return non-negative coordinates and their grid, with fewer than `limit` cells if that is possible."""
+        low, high = torch.stack(torch.aminmax(coords[:, 1:], dim=0)).tolist()
+        origin = [cell // self.block * self.block for cell in low]
+        shape = tuple(((top - start) // self.block + 1) * self.block for top, start in zip(high, origin))
+        if math.prod(shape) >= limit:
+            return self._close_gaps(coords, level)
+        level.state["origin"] = origin
+        return coords - coords.new_tensor([0, *origin]), shape
+
+    def _close_gaps(self, coords: torch.Tensor, level: Level) -> tuple[torch.Tensor, tuple[int, ...]]:
+        """One stray return can make a grid huge: shorten empty stretches to just beyond any kernel's reach."""
+        coords, moves = coords.clone(), []
+        for column in coords.T[1:]:
+            blocks, block_of_row = torch.unique(floor_div(column, self.block), return_inverse=True)
+            packed = blocks.diff(prepend=blocks[:1]).clamp(max=self.reach + 1).cumsum(0)
+            moved = ((blocks - packed) * self.block).int()
+            column -= moved[block_of_row]
+            moves.append(moved.new_zeros(int(packed[-1]) + 1).index_put_((packed,), moved))
+        level.state["moves"] = moves
+        return coords, tuple(len(moved) * self.block for moved in moves)
+
+    def restore(self, coords: torch.Tensor, level: Level) -> torch.Tensor:
+        """The true coordinates of placed sites, counted in the cells of any level."""
+        state = level.root.state
+        if "origin" in state:
+            return coords + coords.new_tensor([0, *(start // s for start, s in zip(state["origin"], level.stride))])
+        if "moves" in state:
+            coords = coords.clone()
+            for column, moved, stride in zip(coords.T[1:], state["moves"], level.stride):
+                column += floor_div(moved[floor_div(column * stride, self.block).long()], stride)
+        return coords

@@ -1,0 +1,176 @@
+"""What the driver can ask of a worker. Each public method is a request; arguments and results are JSON."""
+
+from __future__ import annotations
+
+import gc
+import platform
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from sparsebench.common import agreement
+from sparsebench.common.errors import InputError
+from sparsebench.common.files import load_arrays, save_arrays
+from sparsebench.common.frame import Frame, batch, thinned
+from sparsebench.common.parity import TOLERANCES, compare
+from sparsebench.common.task import ORACLE, EngineTask, NetworkTask
+from sparsebench.common.voxels import VoxelSpec, voxelise
+from sparsebench.worker import checkpoint, conformance, diagnosis, memory, profile
+from sparsebench.worker.clocks import now_ms
+from sparsebench.worker.network import DeviceFrame, Network, start_engine, to_arrays
+from sparsebench.worker.plugins import build_backbone
+from sparsebench.worker.weights import load_weights
+
+SETTLED = 0.95  # warm-up ends when a pass is no longer this much faster than all before it
+MOST_WARM_UPS, WARM_UP_BUDGET_MS = 20, 1000
+
+
+class Session:
+    def start(self, engine: dict[str, Any]) -> dict[str, Any]:
+        self.engine = EngineTask(**engine)
+        self.adapter = start_engine(self.engine)
+        self.tolerance = TOLERANCES[self.engine.precision]
+        on_cuda = self.adapter.device.type == "cuda"
+        return {
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "cuda": torch.version.cuda if on_cuda else None,
+            "device": torch.cuda.get_device_name() if on_cuda else None,
+        }
+
+    def load(self, network: dict[str, Any]) -> dict[str, Any]:
+        self.task = NetworkTask(**network)
+        backbone = build_backbone(self.task)
+        load_weights(backbone, self.task.weights)
+        self.network = Network(backbone, self.adapter)
+        gc.collect()
+        gc.freeze()  # or a collection during a pass would walk all of torch's objects
+        count = self.network.parameters + self.network.encoder_parameters
+        return {
+            "parameters": self.network.parameters,
+            "encoder_parameters": self.network.encoder_parameters,
+            "weights_mb": count * torch.finfo(self.adapter.dtype).bits / 8 / memory.MB,
+        }
+
+    def open_frames(self, frames: list[str], references: list[str], task: dict[str, str] | None) -> None:
+        self.frames = [Frame.load(path) for path in frames]
+        self.uploaded = [self.network.upload(frame) for frame in self.frames]
+        self.references, self.judged_task = references, task
+        self.decisions: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def warm_up(self) -> dict[str, Any]:
+        """The first call, the engine's tuner and the warm-up, all on a frame that is never timed."""
+        spare = self.network.upload(thinned(max(self.frames, key=lambda frame: len(frame.coords)), seed=0))
+        first_ms, _ = self._clocked(spare)
+        start = now_ms(self.adapter.device)
+        tuned = self.adapter.tune(lambda: self.network.run(spare))
+        tuning_ms = now_ms(self.adapter.device) - start if tuned else None
+        times = [self._clocked(spare)[0]]
+        while len(times) < MOST_WARM_UPS and sum(times) < WARM_UP_BUDGET_MS:
+            times.append(self._clocked(spare)[0])
+            if times[-1] > SETTLED * min(times[:-1]):
+                break
+        return {
+            "first_call_ms": first_ms,
+            "tuning_ms": tuning_ms,
+            "warm_up_ms": times,
+            "settings": {**self.adapter.effective_settings(), "threads": torch.get_num_threads()},
+            "composed": sorted(self.adapter.composed),
+            "fused": sorted(self.adapter.fused),
+        }
+
+    def _clocked(self, frame: DeviceFrame) -> tuple[float, dict[str, Any]]:
+        start = now_ms(self.adapter.device)
+        outputs = self.network.run(frame)
+        return now_ms(self.adapter.device) - start, outputs
+
+    def timed_pass(self, frame: int) -> dict[str, Any]:
+        ms, outputs = self._clocked(self.uploaded[frame])
+        return {"ms": ms, "parity": self._check(frame, outputs)}
+
+    def _check(self, frame: int, outputs: dict[str, Any]) -> dict[str, Any]:
+        actual, expected = to_arrays(outputs), load_arrays(self.references[frame])
+        parity = compare(actual, expected, self.tolerance)
+        if self.judged_task and frame not in self.decisions and parity.rel_l2 is not None:
+            kind, output = self.judged_task["kind"], self.judged_task["output"]
+            if (output if kind == "retrieval" else f"{output}.feats") not in expected:
+                raise InputError(f"task.output: the backbone returns no {kind} output named {output}")
+            ours, oracle = (agreement.decisions(kind, output, side, self.frames[frame]) for side in (actual, expected))
+            self.decisions[frame] = ours, oracle
+        return asdict(parity)
+
+    def task_scores(self, positions: list[list[float]] | None) -> dict[str, float]:
+        """Agreement with the oracle over all frames, from the timed passes' own outputs."""
+        if not self.judged_task or len(self.decisions) < len(self.frames):
+            return {}
+        ours, oracle = (np.concatenate(side) for side in zip(*(self.decisions[i] for i in range(len(self.frames)))))
+        if self.judged_task["kind"] == "retrieval":
+            return agreement.retrieval(ours, oracle, None if positions is None else np.array(positions))
+        labels = [frame.labels for frame in self.frames if frame.labels is not None]
+        return agreement.segmentation(ours, oracle, np.concatenate(labels) if len(labels) == len(self.frames) else None)
+
+    def kernel_maps(self, frame: int) -> dict[str, Any] | None:
+        return profile.kernel_maps(self.network, self.uploaded[frame])
+
+    def layer_times(self, frame: int) -> dict[str, float]:
+        return profile.layer_times(self.network, self.uploaded[frame])
+
+    def dense_gflops(self) -> float:
+        return profile.dense_gflops(self.adapter)
+
+    def measure_memory(self, frame: int, budget_s: float, insist: bool) -> dict[str, float | None]:
+        return memory.measure(self.network, self.frames[frame], budget_s, insist)
+
+    def explain(self, frame: int) -> dict[str, Any]:
+        backbone = build_backbone(self.task)
+        load_weights(backbone, self.task.weights)
+        oracle = Network(backbone, start_engine(EngineTask(ORACLE, precision="fp64", threads=self.engine.threads)))
+        return diagnosis.explain(self.network, oracle, self.uploaded[frame], self.tolerance)
+
+    def sustain(self, points: list[list[str]], rate_hz: float, seconds: float) -> dict[str, Any]:
+        """From points on the host to outputs on the device, one frame per tick of the sensor."""
+        spec = VoxelSpec(**self.task.voxels)
+        clouds = [[load_arrays(path) for path in samples] for samples in points]
+        times: list[float] = []
+        checks = []
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            frame = len(times) % len(clouds)
+            start = now_ms(self.adapter.device)
+            voxels = batch([voxelise(cloud["xyz"], cloud["feats"], spec).frame for cloud in clouds[frame]])
+            outputs = self.network.run(self.network.upload(voxels))
+            times.append(now_ms(self.adapter.device) - start)
+            checks.append({"frame": frame, "parity": self._check(frame, outputs)})
+            time.sleep(max(0.0, 1 / rate_hz - (now_ms(self.adapter.device) - start) / 1e3))
+        return {"samples_ms": times, "checks": checks}
+
+    def infer(self, frame: str, output: str) -> None:
+        outputs = self.network.run(self.network.upload(Frame.load(frame)), everything=True)
+        save_arrays(Path(output), to_arrays(outputs))
+
+    def reference_outputs(self, frame: str, output: str) -> list[dict[str, Any]]:
+        outputs, layers = profile.run_and_count(self.network, self.network.upload(Frame.load(frame)))
+        arrays = to_arrays(outputs)
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise InputError("the network's float64 outputs are not finite: check the weights and the input features")
+        save_arrays(Path(output), arrays)
+        return layers
+
+    def convert_checkpoint(
+        self, network: dict[str, Any], source: str, output: str, prefix: str | None, layout: str | None
+    ) -> None:
+        backbone = build_backbone(NetworkTask(**network))
+        try:
+            save_arrays(Path(output), checkpoint.convert(backbone, Path(source), prefix, layout))
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+
+    def conformance_cases(self) -> list[str]:
+        return list(conformance.CASES)
+
+    def conform(self, case: str, seed: int) -> dict[str, Any]:
+        return asdict(conformance.check(case, start_engine(self.engine), seed))

@@ -1,0 +1,41 @@
+"""Site arithmetic in plain torch, for steps that an engine has no layer for."""
+
+from __future__ import annotations
+
+import torch
+
+from sparsebench.worker.geometry import Geometry
+
+
+def floor_div(values: torch.Tensor, divisor: torch.Tensor | int) -> torch.Tensor:
+    return torch.div(values, divisor, rounding_mode="floor")  # `//` truncates before torch 1.13
+
+
+def _coords_of(keys: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    columns = []
+    for cells in reversed(shape):
+        columns.append(keys % cells)
+        keys = floor_div(keys, cells)
+    return torch.stack([keys, *reversed(columns)], dim=1).int()
+
+
+def distinct_sites(coords: torch.Tensor, shape: tuple[int, ...]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the distinct rows of in-grid `coords`, and where each given row went."""
+    keys = coords[:, 0].long()
+    for axis, cells in enumerate(shape, start=1):
+        keys = keys * cells + coords[:, axis]
+    keys, rows = torch.unique(keys, return_inverse=True)
+    return _coords_of(keys, shape), rows
+
+
+def dilated_sites(coords: torch.Tensor, geometry: Geometry, shape: tuple[int, ...]) -> torch.Tensor:
+    """Return the sites that a dilating layer outputs on a grid of `shape`."""
+    keys, rows = coords[:, 0].long(), torch.arange(len(coords), device=coords.device)
+    axes = zip(shape, geometry.kernel, geometry.stride, geometry.padding)
+    for axis, (cells, kernel, stride, padding) in enumerate(axes, start=1):
+        padded = coords[rows, axis][:, None] + padding
+        reached = floor_div(padded, stride) - torch.arange(-(-kernel // stride), device=coords.device)
+        valid = (padded - reached * stride < kernel) & (reached >= 0) & (reached < cells)
+        row, step = valid.nonzero(as_tuple=True)
+        keys, rows = keys[row] * cells + reached[row, step], rows[row]
+    return _coords_of(torch.unique(keys), shape)

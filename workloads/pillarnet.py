@@ -1,0 +1,73 @@
+"""PillarNet (Shi, Li and Ma, ECCV 2022): pillar features, four sparse 2D stages and a dense fifth."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import torch
+from torch import nn
+
+from sparsebench.common.voxels import VoxelSpec
+from sparsebench.worker.geometry import dilating, subm
+from sparsebench.worker.layers import Backbone, BlockStyle, DenseConv, Linear, Norm, SparseConv, residuals
+from sparsebench.worker.tensor import SparseTensor
+
+EPS = 1e-3
+BLOCK = BlockStyle(("conv1.0", "conv1.1", "conv2.0", "conv2.1"), EPS, bias=True, dims=2)
+
+
+class PillarFeatures(nn.Module):
+    """Each point's features and position through a linear layer, then the maximum over its pillar."""
+
+    corner: torch.Tensor
+    size: torch.Tensor
+
+    def __init__(self, voxels: VoxelSpec, width: int) -> None:
+        super().__init__()
+        if voxels.range is None or voxels.axes != "yx" or tuple(voxels.features[:3]) != ("x", "y", "z"):
+            raise ValueError("its voxels need a range, the axes yx, and features that start with x, y, z")
+        self.register_buffer("corner", torch.tensor(voxels.range[:3], dtype=torch.float64), persistent=False)
+        self.register_buffer("size", torch.tensor(voxels.size[:2], dtype=torch.float64), persistent=False)
+        # The authors subtract the unshifted mid-height from the shifted z, and their weights expect that.
+        self.mid_height = (voxels.range[2] + voxels.range[5]) / 2
+        name = "reader.pfn_layers.shared_mlps"
+        self.linear = Linear(f"{name}.0", len(voxels.features) + 6, width, Norm(f"{name}.1", EPS))
+
+    def forward(self, points: torch.Tensor, rows: torch.Tensor, coords: torch.Tensor) -> torch.Tensor:
+        shifted = points[:, :3] - self.corner
+        centres = (coords[:, [2, 1]].to(points.dtype) + 0.5) * self.size
+        offsets = [shifted[:, :2] - centres[rows], shifted[:, 2:] - self.mid_height]
+        feats = self.linear(torch.cat([points, shifted, *offsets], dim=1))
+        pillars = feats.new_zeros((len(coords), feats.shape[1]))  # after ReLU, no maximum is below zero
+        return pillars.scatter_reduce_(0, rows[:, None].expand_as(feats), feats, "amax")
+
+
+class PillarNet(Backbone):
+    def __init__(
+        self,
+        voxels: VoxelSpec,
+        blocks: Sequence[int] = (2, 2, 2, 2),
+        widths: Sequence[int] = (32, 64, 128, 256, 256),
+        stem_relu: bool = True,  # the authors' later LTS code leaves this one out
+    ) -> None:
+        if len(blocks) != 4 or len(widths) != 5:
+            raise ValueError("blocks needs four numbers and widths five")
+        super().__init__(widths[0])
+        self.point_encoder = PillarFeatures(voxels, widths[0])
+        norm = Norm("conv1.0.conv0.1", EPS)
+        stem = SparseConv("conv1.0.conv0.0", subm(3, dims=2), widths[0], widths[0], norm, bias=True, relu=stem_relu)
+        self.stages = nn.ModuleList([nn.Sequential(stem, residuals("conv1", widths[0], widths[0], blocks[0], BLOCK))])
+        for number, before, width, count in zip((2, 3, 4), widths, widths[1:], blocks[1:]):
+            name = f"conv{number}"
+            entry = SparseConv(f"{name}.0", dilating(dims=2), before, width, Norm(f"{name}.1", EPS))
+            self.stages.append(nn.Sequential(entry, residuals(name, width, width, count, BLOCK, first=3)))
+        self.dense = nn.Sequential(
+            DenseConv("conv5.0", widths[3], widths[4], Norm("conv5.1", EPS), stride=2),
+            DenseConv("conv5.3.0", widths[4], widths[4], Norm("conv5.3.1", EPS)),
+            DenseConv("conv5.4.0", widths[4], widths[4], Norm("conv5.4.1", EPS)),
+        )
+
+    def forward(self, x: SparseTensor) -> dict[str, Any]:
+        for number, stage in enumerate(self.stages, start=1):
+            x = stage(x).expose(f"stage{number}")
+        return {"stage4": x, "stage5": self.dense(x.dense())}

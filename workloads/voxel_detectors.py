@@ -1,0 +1,75 @@
+"""The residual voxel backbones of CenterPoint (Yin et al., CVPR 2021) and VoxelNeXt (Chen et al., CVPR 2023)."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+from torch import nn
+
+from sparsebench.common.voxels import VoxelSpec
+from sparsebench.worker.geometry import Geometry, dilating, subm
+from sparsebench.worker.layers import Backbone, BlockStyle, Norm, SparseConv, residuals
+from sparsebench.worker.tensor import SparseTensor, flatten_and_sum
+
+EPS = 1e-3
+
+
+def _stages(in_channels: int, widths: Sequence[int], entries: Sequence[Geometry], bias: bool) -> nn.ModuleList:
+    """Stage 1 at the input's resolution, then a stage for each downsampling entry layer."""
+    block = BlockStyle(("conv1", "bn1", "conv2", "bn2"), EPS, bias)
+    stem = SparseConv("conv_input.0", subm(3), in_channels, widths[0], Norm("conv_input.1", EPS))
+    stages = nn.ModuleList([nn.Sequential(stem, residuals("conv1", widths[0], widths[0], 2, block))])
+    for number, (geometry, before, width) in enumerate(zip(entries, widths, widths[1:]), start=2):
+        entry = SparseConv(f"conv{number}.0.0", geometry, before, width, Norm(f"conv{number}.0.1", EPS))
+        stages.append(nn.Sequential(entry, residuals(f"conv{number}", width, width, 2, block, first=1)))
+    return stages
+
+
+class CenterPoint(Backbone):
+    def __init__(
+        self,
+        voxels: VoxelSpec,
+        widths: Sequence[int] = (16, 32, 64, 128),
+        out_channels: int = 128,
+        block_bias: bool = True,
+    ) -> None:
+        super().__init__(len(voxels.features))
+        if len(widths) != 4:
+            raise ValueError("widths needs four numbers")
+        entries = [dilating(), dilating(), dilating(padding=(0, 1, 1))]
+        self.stages = _stages(self.in_channels, widths, entries, block_bias)
+        height = dilating(kernel=(3, 1, 1), stride=(2, 1, 1), padding=0)
+        self.out = SparseConv("conv_out.0", height, widths[3], out_channels, Norm("conv_out.1", EPS))
+
+    def forward(self, x: SparseTensor) -> dict[str, Any]:
+        for number, stage in enumerate(self.stages, start=1):
+            x = stage(x).expose(f"stage{number}")
+        x = self.out(x)
+        return {"out": x, "bev": x.dense().flatten(1, 2)}
+
+
+class VoxelNeXt(Backbone):
+    def __init__(
+        self,
+        voxels: VoxelSpec,
+        widths: Sequence[int] = (16, 32, 64, 128, 128),
+        kernels: Sequence[int] = (3, 3, 3, 3),
+        out_channels: int = 128,
+    ) -> None:
+        super().__init__(len(voxels.features))
+        if len(widths) != 5 or len(kernels) != 4 or widths[3] != widths[4]:
+            raise ValueError("kernels needs four numbers, and widths five of which the last two are equal")
+        entries = [dilating(kernel, 2, kernel // 2) for kernel in (*kernels, kernels[3])]
+        self.stages = _stages(self.in_channels, (*widths, widths[4]), entries, bias=True)
+        self.out = nn.Sequential(
+            SparseConv("conv_out.0", dilating(stride=1, dims=2), widths[3], out_channels, Norm("conv_out.1", EPS)),
+            SparseConv("shared_conv.0", subm(3, dims=2), out_channels, out_channels, Norm("shared_conv.1"), bias=True),
+        )
+
+    def forward(self, x: SparseTensor) -> dict[str, Any]:
+        coarse = []
+        for number, stage in enumerate(self.stages, start=1):
+            x = stage(x).expose(f"stage{number}")
+            if number >= 4:
+                coarse.append(x)
+        return {"out": self.out(flatten_and_sum("merged", coarse).expose("merged"))}
