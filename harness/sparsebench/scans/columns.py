@@ -101,9 +101,7 @@ def build_cloud(columns: dict[str, np.ndarray], description: str) -> Cloud:
     numeric = {
         name: values
         for name, values in named.items()
-        if values.ndim == 1
-        and values.dtype.kind in "fiub"
-        and (name in SPELLINGS or len(columns) <= MAX_COLUMNS_KEPT)
+        if values.ndim == 1 and values.dtype.kind in "fiub" and (name in SPELLINGS or len(columns) <= MAX_COLUMNS_KEPT)
     }
     labels = np.nan_to_num(numeric.pop("label")).astype(np.int32) if "label" in numeric else None
     attributes = {name: _as_feature(values) for name, values in numeric.items()}

@@ -27,8 +27,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise InputError(
-            f"{path}: cannot be read as {kind} ({cause}). "
-            "Check that the file is complete and really of that format."
+            f"{path}: cannot be read as {kind} ({cause}). Check that the file is complete and really of that format."
         ) from error
 
 

@@ -49,9 +49,7 @@ def label_file(scan: Path) -> Path | None:
     name = f"{scan.stem}.label"
     # Links to scans are not followed, as data sets are often assembled from them.
     folder = Path(os.path.abspath(scan.parent))  # noqa: PTH100
-    return next(
-        (path for path in (scan.parent / name, folder.parent / "labels" / name) if path.is_file()), None
-    )
+    return next((path for path in (scan.parent / name, folder.parent / "labels" / name) if path.is_file()), None)
 
 
 def scan_name(name: str) -> str:
@@ -72,9 +70,7 @@ def _expand(pattern: str) -> list[Path]:
         return [literal]
     matches = [literal] if literal.exists() else _glob(literal)
     if not matches:
-        raise InputError(
-            f"{pattern}: there is no such file or folder, and nothing matches it. Check the path."
-        )
+        raise InputError(f"{pattern}: there is no such file or folder, and nothing matches it. Check the path.")
     inside = [path for match in matches if match.is_dir() for path in match.iterdir()]
     scans = _only_scans(matches) or _only_scans(inside)
     if not scans:

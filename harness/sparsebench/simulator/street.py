@@ -40,9 +40,7 @@ def build_street(street: Street, rng: np.random.Generator) -> np.ndarray:
     return np.concatenate([part for make in makers for part in make(street, rng)])
 
 
-def ground(
-    street: Street, x: np.ndarray, y: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def ground(street: Street, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The ground's height and label: a road, raised sidewalks, then grass, all on a gentle swell."""
     zone = np.digitize(np.abs(y), (street.kerb_m, street.kerb_m + SIDEWALK_M))
     height = street.swell_m * (np.sin(x / 9) + np.sin(y / 7)) + KERB_M * (zone > 0)
@@ -100,9 +98,7 @@ def _bushes(street: Street, rng: np.random.Generator) -> list[np.ndarray]:
         y = side * (across + spacing * rng.uniform(-0.3, 0.3, len(x)))
         # Plants are taller far from the road, where they hide little.
         width, height = _about(1.6, x, rng, 0.3), _about(1.2 + across / 15, x, rng, 0.3)
-        parts.append(
-            solids(VEGETATION, (x, y, -0.4), (width, width, height), True, street.foliage_free_path_m)
-        )
+        parts.append(solids(VEGETATION, (x, y, -0.4), (width, width, height), True, street.foliage_free_path_m))
     return parts
 
 

@@ -1,0 +1,75 @@
+"""snakemake --cores all --config target=cpu suite=quick
+
+The keys of --config are the flags of `sparsebench run`. Outputs here are only receipts: the steps keep
+their products in the cache and in results/, where Snakemake cannot delete them.
+"""
+
+import sys
+
+from snakemake.utils import min_version
+from sparsebench.workflow import WORK, from_config
+
+min_version("9.0")
+
+agenda = from_config(config)
+RUN = f"{WORK}/{{run}}"
+STEP = [sys.executable, "-P", "-m", "sparsebench.steps"]
+
+
+def each(step, numbers):
+    return [f"{RUN}/{step}/{number}" for number in numbers]
+
+
+localrules: all, plan, report
+
+
+rule all:
+    input: agenda.goal()
+
+
+rule plan:
+    output: f"{RUN}/plan.json"
+    params: request=lambda _: agenda.request.model_dump_json()
+    shell: "{STEP:q} plan {wildcards.run} {params.request:q}"
+
+
+rule environment:
+    input: rules.plan.output
+    output: f"{RUN}/environment/{{engine}}"
+    shell: "{STEP:q} environment {wildcards.run} {wildcards.engine}"
+
+
+rule frames:
+    input: rules.plan.output
+    output: touch(f"{RUN}/frames/{{job}}")
+    shell: "{STEP:q} frames {wildcards.run} {wildcards.job}"
+
+
+rule reference:
+    input: rules.frames.output
+    output: touch(f"{RUN}/reference/{{job}}")
+    threads: max(1, workflow.cores // max(1, len(agenda.pending)))
+    shell: "{STEP:q} reference {wildcards.run} {wildcards.job} {threads}"
+
+
+# It takes every core, so no job runs beside it. The step also locks the machine, which holds against
+# --resources, --set-threads and other invocations.
+rule measure:
+    input: each("environment", agenda.engines), each("reference", agenda.pending)
+    output: touch(f"{RUN}/measure/{{job}}")
+    threads: workflow.cores
+    shell: "{STEP:q} measure {wildcards.run} {wildcards.job}"
+
+
+rule report:
+    input: rules.plan.output, each("measure", agenda.pending)
+    output: touch(f"{RUN}/report")
+    params: request=lambda _: agenda.request.model_dump_json()
+    shell: "{STEP:q} report {wildcards.run} {params.request:q}"
+
+
+onsuccess:
+    agenda.tidy()
+
+onerror:
+    agenda.tidy()

@@ -1,0 +1,32 @@
+"""The command line. Each command imports what it needs when it runs, so that --help and `list` are instant."""
+
+from __future__ import annotations
+
+import typer
+
+from sparsebench import terminal
+from sparsebench.cli import compare, doctor, infer, inspect, listing, results, run
+
+app = typer.Typer(
+    help="Benchmark sparse-convolution engines on the same networks. A speed counts only if the answer was right.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    run.run,
+    compare.compare,
+    results.report,
+    results.export,
+    infer.infer,
+    inspect.inspect,
+    doctor.doctor,
+):
+    app.command()(command)
+app.command("list")(listing.list_all)
+
+
+def main() -> None:
+    with terminal.clear_errors():
+        app(prog_name="sparsebench")

@@ -1,0 +1,89 @@
+"""`sparsebench infer`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sparsebench.cli import options
+
+ENGINE_FAILED = MISMATCH = 1
+
+
+def infer(
+    name: Annotated[str, typer.Argument(metavar="WORKLOAD")],
+    input: Annotated[
+        str, typer.Option(metavar="FILE", help="A scan, or an .npz of coords, feats and optionally shape.")
+    ],
+    output: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Where to save the outputs.")] = None,
+    expect: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Your framework's outputs, to check against.")
+    ] = None,
+    engine: Annotated[str, typer.Option(metavar="NAME[@VERSION]")] = "reference",
+    weights: options.Weights = None,
+    target: options.Target = "cpu",
+    precision: options.Precision = "fp32",
+    threads: options.Threads = None,
+    columns: options.Columns = None,
+    dtype: options.Dtype = None,
+    poses: options.Poses = None,
+) -> None:
+    """Run one forward pass, and save its outputs or check them against your own."""
+    request = options.as_request({**locals(), "scan": [input]})
+    from sparsebench import host, terminal
+    from sparsebench import infer as passes
+    from sparsebench.cli.tables import print_line, print_table
+    from sparsebench.common.errors import InputError
+    from sparsebench.common.files import save_arrays
+    from sparsebench.common.parity import output_names
+    from sparsebench.config.engine import load_engine
+    from sparsebench.config.target import load_target
+    from sparsebench.config.workload import load_workload
+    from sparsebench.environments.build import Unavailable
+    from sparsebench.plan import with_flags
+    from sparsebench.process import WorkerFailed
+
+    if output is None and expect is None:
+        raise InputError("give --output to save the outputs, --expect to check them, or both")
+    if output and output.resolve() in [Path(path).resolve() for path in (input, weights, expect) if path]:
+        raise InputError(f"--output {output} would overwrite a file that this command reads")
+    hardware, workload = load_target(target), with_flags(load_workload(name), request)
+    chosen = load_engine(engine, hardware)
+    host.describe(hardware)
+    theirs = passes.read_npz(expect) if expect else None
+    frame = (
+        passes.frame_from_arrays(Path(input), workload) if input.endswith(".npz") else passes.frame_from_scan(workload)
+    )
+    try:
+        with host.machine(exclusive=False):
+            done = passes.infer(workload, frame, chosen, hardware, precision, threads or hardware.threads)
+    except (Unavailable, WorkerFailed) as failure:
+        terminal.say(f"error: {engine}: {getattr(failure, 'status', 'unavailable')}: {failure}")
+        raise typer.Exit(ENGINE_FAILED) from None
+
+    encoder = f" and {done.encoder_parameters:,} in its point encoder" * bool(done.encoder_parameters)
+    source = workload.checkpoint.path or "seeded and untrained"
+    print_line(f"{workload.name} on {chosen.name}: {done.parameters:,} parameters{encoder} ({source})")
+    if output:
+        save_arrays(output, done.outputs)
+        print_line(f"Saved {', '.join(output_names(done.outputs))} to {output}")
+    if theirs is not None:
+        checks = passes.check_against(theirs, done.outputs, frame, precision)
+        rows = [
+            (
+                key,
+                "mismatch" if one.fault else "ok",
+                *("-" if e is None else f"{e:.1e}" for e in (one.rel_l2, one.worst_row)),
+            )
+            for key, one in checks.items()
+        ]
+        print_table(("output", "status", "rel. L2", "worst row"), rows, left=2)
+        if faulty := [key for key, one in checks.items() if one.fault]:
+            print_line(f"First difference, in {checks[faulty[0]].fault}: {checks[faulty[0]].detail}")
+            if faulty[0] == "input":
+                print_line(
+                    "The preprocessing differs: compare the workload's voxels (size, range, arithmetic) with yours."
+                )
+            raise typer.Exit(MISMATCH)

@@ -1,0 +1,54 @@
+"""`sparsebench inspect`."""
+
+from __future__ import annotations
+
+import json as json_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sparsebench.cli import options
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(help="A scan.")],
+    columns: options.Columns = None,
+    dtype: options.Dtype = None,
+    voxel_size: Annotated[
+        float | None, typer.Option(metavar="METRES", help="Cubic voxels of this size (default 0.05).")
+    ] = None,
+    workload: Annotated[str | None, typer.Option(metavar="NAME", help="Voxelise as this workload does.")] = None,
+    picture: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Save a top-down picture.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Show what a scan holds, and its sparsity by stride."""
+    from sparsebench.cli.tables import print_line, print_table
+    from sparsebench.config.workload import load_workload
+    from sparsebench.inputs.inspection import describe, draw
+    from sparsebench.scans.readers import read_scan
+
+    chosen = load_workload(workload) if workload else None
+    cloud = read_scan(file.expanduser(), columns, dtype)
+    facts = describe(cloud, chosen, voxel_size)
+    if picture:
+        draw(cloud, file.name, picture)
+    if json:
+        print(json_module.dumps({"file": str(file), **facts}, indent=1))
+        return
+    print_line(f"{file}: {facts['format']}, {facts['points']:,} points")
+    print_line(
+        ", ".join(
+            f"{a} {low:.3f} to {high:.3f}"
+            for a, low, high in zip("xyz", facts["min_xyz"], facts["max_xyz"], strict=True)
+        )
+    )
+    print_line(f"attributes: {', '.join(facts['attributes'] + ['labels'] * facts['labelled']) or 'none'}")
+    for note in facts["notes"]:
+        print_line(f"note: {note}")
+    if facts["sparsity"]:
+        print_line(f"\nvoxels of {' x '.join(f'{size:g}' for size in facts['voxel_size'])}")
+        rows = [
+            (level["stride"], f"{level['voxels']:,}", f"{level['mean_neighbours']:.2f}") for level in facts["sparsity"]
+        ]
+        print_table(("stride", "voxels", "mean neighbours"), rows)

@@ -1,0 +1,36 @@
+"""`sparsebench list`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+FOLDERS = {
+    "engines": "envs",
+    "workloads": "workloads",
+    "suites": "workloads/suites",
+    "targets": "profiles/targets",
+}
+
+
+def list_all(
+    kind: Annotated[str | None, typer.Argument(help="engines, workloads, suites or targets.")] = None,
+) -> None:
+    """List the engines, workloads, suites and targets, yours included."""
+    from sparsebench.common.errors import InputError
+    from sparsebench.config.yaml_files import flattened, lineage, unknown
+    from sparsebench.locations import yaml_files
+    from sparsebench.terminal import plain
+
+    if kind is not None and kind not in FOLDERS:
+        raise unknown("kind", kind, FOLDERS)
+    for title in [kind] if kind else FOLDERS:
+        print(title.capitalize())
+        for name in yaml_files(FOLDERS[title]):
+            try:
+                data = flattened(lineage(title.removesuffix("s"), FOLDERS[title], name))
+                about = data.get("description") or data.get("title") or ""
+            except InputError as error:
+                about = f"unusable: {error}"
+            print(plain(f"  {name:<22} {' '.join(str(about).split())}").rstrip())

@@ -1,0 +1,32 @@
+"""The commands that read stored results and measure nothing."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Results = Annotated[Path, typer.Option(metavar="FOLDER", help="Where the records are.")]
+
+
+def report(results: Results = Path("results")) -> None:
+    """Render the report from stored results."""
+    from sparsebench.report import ensure
+
+    print(f"Report: {ensure().absolute()}")
+
+
+def export(
+    format: Annotated[str, typer.Option(metavar="csv|json|pytest-benchmark")] = "csv",
+    results: Results = Path("results"),
+) -> None:
+    """Print the stored results, a row for each case, oldest first."""
+    from sparsebench import store
+    from sparsebench.config.yaml_files import unknown
+    from sparsebench.export import WRITERS
+
+    if format not in WRITERS:
+        raise unknown("format", format, WRITERS)
+    WRITERS[format](store.load_all(results), sys.stdout)

@@ -1,0 +1,1 @@
+"""The files and flags that say what to run."""

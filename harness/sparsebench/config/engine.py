@@ -1,0 +1,121 @@
+"""An engine: its adapter, its settings, and the environment that it runs in."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from sparsebench.common.errors import InputError
+from sparsebench.common.task import EngineTask
+from sparsebench.config.schema import OneOrMore, Strict, Text, validated
+from sparsebench.config.target import Target
+from sparsebench.config.yaml_files import flattened, lineage
+
+FOLDER = "envs"
+
+
+class Need(Strict):
+    check: str  # a shell command that fails while the need is unmet
+    fix: str
+
+
+class SourceBuild(Strict):
+    package: str
+    setup_options: list[str] = Field(default_factory=list)
+    variables: dict[str, Text] = Field(default_factory=dict)
+    needs: list[Need] = Field(default_factory=list)
+
+
+class Build(Strict):
+    requirements: OneOrMore[str] = Field(default_factory=list)
+    torch: Text | None = None
+    compile: SourceBuild | None = None
+
+
+class EngineFile(Strict):
+    description: str = ""
+    adapter: Annotated[str, Field(pattern=r"^[\w-]+$")]
+    package: str | None = None  # a pattern for the distribution that carries the engine's version
+    version: Text | None = None
+    builds: dict[str, Build] | None = None
+    releases: dict[Text, dict[str, Build]] = Field(default_factory=dict)  # builds that differ for one version
+    requirements: OneOrMore[str] | None = None  # in place of the builds' own
+    torch: Text | None = None
+    python: Text | None = None
+    instructions: str = ""  # what to do where there is no build for the target
+    settings: dict[str, Any] = Field(default_factory=dict)
+    variables: dict[str, Text] = Field(default_factory=dict)
+
+
+class Engine(Strict):
+    """An engine file, resolved for one version and one target."""
+
+    name: str
+    adapter: str
+    package: str | None
+    version: str | None  # with `python`, only a version that the user asked for
+    python: str | None
+    build: Build | None  # None where `python` is given, or nothing can be built for the target
+    instructions: str
+    settings: dict[str, Any]
+    variables: dict[str, str]
+
+    @property
+    def plugin(self) -> tuple[str, str]:
+        return "adapters", self.adapter
+
+    def task(self, target: Target, precision: str, threads: int) -> EngineTask:
+        return EngineTask(self.adapter, self.settings, target.device, precision, threads)
+
+
+def read_engine_file(name: str) -> EngineFile:
+    chain = lineage("engine", FOLDER, name)
+    return validated(EngineFile, flattened(chain), chain[-1][0])
+
+
+def load_engine(spec: str, target: Target) -> Engine:
+    """`spec` is NAME or NAME@VERSION."""
+    name, at, asked = spec.partition("@")
+    file = read_engine_file(name)
+    if at and not re.fullmatch(r"\d[\w.+!-]*", asked):
+        raise InputError(f"{spec}: write a version after the @, as in {name}@{file.version or '1.0'}")
+    version = asked or (None if file.python else file.version)
+    if asked and not file.python and asked != file.version and asked not in file.releases:
+        pins = str(file.requirements or file.builds)
+        if "{version}" not in pins and file.builds != {}:
+            raise InputError(
+                f"{spec}: this engine's file has no requirement with {{version}} in it, so it has one version"
+            )
+    return Engine(
+        name=Path(name).stem + at + asked if name.endswith((".yaml", ".yml")) else spec,
+        adapter=file.adapter,
+        package=file.package,
+        version=version,
+        python=file.python and _interpreter(file.python),
+        build=None if file.python else _build(file, version or "", target),
+        instructions=" ".join(file.instructions.split()),
+        settings=file.settings,
+        variables=file.variables,
+    )
+
+
+def _interpreter(typed: str) -> str:
+    path = Path(os.path.expandvars(typed)).expanduser()
+    if path.is_dir():
+        path = path / "bin" / "python"
+    # Not resolved: following a virtual environment's link would leave that environment.
+    return str(Path(shutil.which(path) or path).absolute())
+
+
+def _build(file: EngineFile, version: str, target: Target) -> Build | None:
+    builds = {target.build: Build()} if file.builds is None else {**file.builds, **file.releases.get(version, {})}
+    build = builds.get(target.build) if file.requirements is None else Build(requirements=file.requirements)
+    if build is None:
+        return None
+    build = build.model_copy(update={"torch": file.torch or build.torch or target.torch})
+    return Build.model_validate_json(build.model_dump_json().replace("{version}", version))

@@ -1,0 +1,44 @@
+"""What the user asked for, by flags or by Snakemake's --config."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+
+from sparsebench.config.schema import OneOrMore, Strict, Text
+from sparsebench.config.target import Precision
+
+MAX_FRAMES, MAX_BATCH = 1000, 256
+
+
+class Request(Strict):
+    suite: Text = "quick"
+    target: Text = "cpu"
+    workload: OneOrMore[Text] = Field(default_factory=list)
+    engine: OneOrMore[Text] = Field(default_factory=list)
+    scan: OneOrMore[Text] = Field(default_factory=list)
+    columns: Annotated[int, Field(ge=3)] | None = None
+    dtype: Text | None = None
+    poses: Text | None = None
+    positions: Text | None = None
+    weights: Text | None = None
+    threads: Annotated[PositiveInt, Field(le=1024)] | None = None
+    precision: OneOrMore[Precision] = Field(default_factory=list)
+    batch: Annotated[PositiveInt, Field(le=MAX_BATCH)] | None = None
+    frames: Annotated[PositiveInt, Field(le=MAX_FRAMES)] | None = None
+    sustain: PositiveFloat | None = None
+    again: bool = False
+
+    @field_validator("workload", "engine", "precision", mode="before")
+    @classmethod
+    def _comma_lists(cls, value: Any) -> Any:
+        values = value if isinstance(value, list) else [value]
+        return list(dict.fromkeys(part.strip() for one in values for part in str(one).split(",")))
+
+    def command(self, *words: str) -> str:
+        """The command line that repeats this request."""
+        flags = self.model_dump(exclude={"again", "suite"}, exclude_defaults=True)
+        pairs = [(key, one) for key, value in flags.items() for one in (value if isinstance(value, list) else [value])]
+        return shlex.join(["sparsebench", *words, *(word for key, one in pairs for word in (f"--{key}", str(one)))])

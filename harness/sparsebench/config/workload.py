@@ -1,0 +1,102 @@
+"""A workload: a backbone, how points become its voxels, and where its points come from."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from sparsebench.common.errors import InputError
+from sparsebench.common.voxels import VoxelSpec
+from sparsebench.config import openpcdet
+from sparsebench.config.schema import OneOrMore, Strict, Text, validated
+from sparsebench.config.yaml_files import lineage, merged
+
+FOLDER = "workloads"
+Row = Annotated[list[float], Field(min_length=4, max_length=4)]
+
+
+class Input(Strict):
+    simulate: str = "street64"
+    scans: OneOrMore[Text] = Field(default_factory=list)
+    columns: Annotated[int, Field(ge=3)] | None = None
+    dtype: str | None = None
+    poses: Text | None = None
+    sweeps: PositiveInt = 1  # merged into each frame where there are poses
+    positions: Text | None = None
+    rate_hz: PositiveFloat = 10
+    transform: Annotated[list[Row], Field(min_length=3, max_length=4)] | None = None
+    intensity_max: PositiveFloat = 1  # the full scale that the network expects
+    intensity_scale: PositiveFloat | None = None
+    submap_points: PositiveInt | None = None
+    max_points: PositiveInt | None = None
+    usual_voxels: PositiveInt | None = None
+    label_map: dict[int, int] | None = None
+
+
+class Task(Strict):
+    kind: Literal["segmentation", "retrieval"]
+    output: str
+
+
+class Checkpoint(Strict):
+    path: Text | None = None
+    prefix: str | None = None
+    layout: Literal["KRSC", "RSCK", "RSKC"] | None = None
+
+
+class Workload(Strict):
+    name: Text
+    title: Text = ""
+    backbone: Annotated[str, Field(pattern=r"^[\w-]+:\w+$")]
+    network: dict[str, Any] = Field(default_factory=dict)
+    voxels: VoxelSpec
+    input: Input = Input()
+    task: Task | None = None
+    checkpoint: Checkpoint = Checkpoint()
+
+    @field_validator("voxels", mode="before")
+    @classmethod
+    def _shorthands(cls, voxels: Any) -> Any:
+        if isinstance(voxels, dict):
+            if isinstance(voxels.get("size"), int | float | str):
+                voxels = {**voxels, "size": [voxels["size"]] * 3}
+            if isinstance(voxels.get("features"), int) and voxels["features"] <= 4096:
+                voxels = {**voxels, "features": ["random"] * voxels["features"]}
+        return voxels
+
+    @model_validator(mode="after")
+    def _has_a_simulator(self) -> Self:
+        from sparsebench.simulator import PRESETS
+
+        if self.input.simulate not in PRESETS:
+            raise ValueError(f"input.simulate: {self.input.simulate!r} is not one of {', '.join(PRESETS)}")
+        return self
+
+    @property
+    def plugin(self) -> tuple[str, str]:
+        return FOLDER, self.backbone.partition(":")[0]
+
+    def overridden(self, changes: dict[str, Any], where: object) -> Workload:
+        return validated(Workload, merged(self.model_dump(), changes), where)
+
+
+def load_workload(entry: str | dict[str, Any], origin: Path = Path("suite")) -> Workload:
+    """By name or path, or from a suite's entry with `extends` and overrides."""
+    own = dict(entry) if isinstance(entry, dict) else {"extends": entry}
+    base = own.pop("extends", None)
+    if base is None and "name" not in own:
+        raise InputError(f"{origin}: workloads: an entry needs `extends`, or a `name` and a whole definition")
+    chain = lineage("workload", FOLDER, str(base), origin.parent) if base is not None else []
+    name = chain[-1][0].stem if chain else ""
+    if own:
+        chain.append((origin, own))
+    data: dict[str, Any] = {}
+    for _, content in chain:
+        if "openpcdet" in content:
+            config = Path(str(content.pop("openpcdet"))).expanduser()
+            data = merged(data, openpcdet.read(config, data.get("openpcdet_names", {})))
+        data = merged(data, content)
+    data.pop("openpcdet_names", None)
+    return validated(Workload, {"name": name, **data}, chain[-1][0])

@@ -1,0 +1,144 @@
+"""Stored results as CSV, JSON, or a file for `pytest-benchmark compare`."""
+
+from __future__ import annotations
+
+import csv
+import json
+import statistics
+from typing import Any, TextIO
+
+import numpy as np
+
+from sparsebench import __version__
+from sparsebench.analysis.results import Result, label, latencies, newest, results
+from sparsebench.records import Record
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def row(result: Result) -> dict[str, Any]:
+    record, case, figures = result.record, result.case, result.figures
+    memory, sustained = (case.memory, case.sustained) if figures else (None, None)
+    return {
+        "workload": record.workload.name,
+        "engine": case.engine,
+        "status": case.status,
+        "latency_ms": figures and figures.latency_ms.estimate,
+        "kernel_map_ms": figures and figures.kernel_map_ms,
+        "peak_memory_mb": figures and figures.peak_memory_mb,
+        "parity_rel_l2": case.parity and case.parity.rel_l2,
+        "parity_worst_row": case.parity and case.parity.worst_row,
+        "latency_low_ms": figures and figures.latency_ms.low,
+        "latency_high_ms": figures and figures.latency_ms.high,
+        "p90_ms": figures and figures.p90_ms,
+        "p99_ms": figures and figures.p99_ms,
+        "rank": figures and figures.rank,
+        "speedup": figures and figures.speedup.estimate,
+        "speedup_low": figures and figures.speedup.low,
+        "speedup_high": figures and figures.speedup.high,
+        "baseline": figures and figures.baseline,
+        "passes": figures and figures.passes,
+        "processes": len(case.processes),
+        "first_call_ms": figures and figures.first_call_ms,
+        "tuning_ms": figures and figures.tuning_ms,
+        "voxelise_ms": statistics.median(record.voxelise_ms),
+        "kernel_maps": case.kernel_maps,
+        "weights_mb": memory and memory.weights_mb,
+        "process_memory_mb": memory and memory.process_mb,
+        "growth_mb_per_frame": memory and memory.growth_mb_per_frame,
+        "sustained_frames": sustained and len(sustained.samples_ms),
+        "missed_deadlines": sustained and sustained.missed_deadlines,
+        **{
+            name: case.task.get(name)
+            for name in ("label_agreement", "miou", "descriptor_cosine", "neighbour_agreement", "recall_at_1")
+        },
+        "engine_version": case.stack and case.stack.engine_version,
+        "torch": case.stack and case.stack.torch,
+        "precision": record.precision,
+        "threads": record.threads,
+        "batch": record.batch,
+        "sweep": record.sweep and f"{record.sweep[0]}={record.sweep[1]:g}",
+        "frames": len(record.input.frames),
+        "voxels": record.input.frames[record.input.typical_frame].voxels,
+        "input": record.input.frames[0].samples[0],
+        "weights": record.workload.weights or "seeded",
+        "parameters": record.workload.parameters,
+        "target": record.target,
+        "host": record.host.name,
+        "device": record.host.hardware.device or record.host.hardware.cpu,
+        "created": record.created.isoformat(timespec="seconds"),
+        "run": record.run,
+        "reason": case.reason,
+    }
+
+
+def write_csv(records: list[Record], out: TextIO) -> None:
+    def as_text(value: Any) -> Any:
+        """A spreadsheet would run a name such as =cmd() as a formula."""
+        return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) else value
+
+    rows = [row(result) for record in records for result in results(record)]
+    writer = csv.writer(out)
+    writer.writerow(rows[0])
+    writer.writerows(map(as_text, one.values()) for one in rows)
+
+
+def write_json(records: list[Record], out: TextIO) -> None:
+    rows = [
+        row(result) | {"samples_ms": latencies(result.case) if result.figures else None}
+        for record in records
+        for result in results(record)
+    ]
+    print(json.dumps(rows, indent=1), file=out)
+
+
+def write_pytest_benchmark(records: list[Record], out: TextIO) -> None:
+    """The newest result of each case that passed parity: that tool has no place for a failure or a history."""
+    passed = [result for record in newest(records) for result in results(record) if result.figures]
+    benchmarks = {entry["fullname"]: entry for entry in map(_benchmark, sorted(passed, key=lambda r: r.record.created))}
+    content = {
+        "machine_info": {"node": records[-1].host.name},
+        "commit_info": {},
+        "benchmarks": list(benchmarks.values()),
+        "datetime": records[-1].created.isoformat(),
+        "version": __version__,
+    }
+    print(json.dumps(content, indent=1), file=out)
+
+
+def _benchmark(result: Result) -> dict[str, Any]:
+    record, engine = result.record, result.case.engine
+    seconds = np.concatenate(latencies(result.case)) / 1e3
+    q1, median, q3 = np.percentile(seconds, [25, 50, 75])
+    mean, deviation = seconds.mean(), seconds.std(ddof=1)
+    beyond_deviation = np.sum(np.abs(seconds - mean) > deviation)
+    beyond_fences = np.sum(np.abs(seconds - (q1 + q3) / 2) > 2 * (q3 - q1))
+    group = f"{label(record)} {record.target} {record.precision} threads={record.threads} batch={record.batch}"
+    return {
+        "group": group,
+        "name": f"{label(record)}[{engine}]",
+        "fullname": f"{group} {record.input.digest[:8]}[{engine}]",
+        "params": {"workload": label(record), "engine": engine},
+        "param": engine,
+        "extra_info": row(result),
+        "options": {},
+        "stats": {
+            "min": seconds.min(),
+            "max": seconds.max(),
+            "mean": mean,
+            "stddev": deviation,
+            "median": median,
+            "q1": q1,
+            "q3": q3,
+            "iqr": q3 - q1,
+            "outliers": f"{beyond_deviation};{beyond_fences}",
+            "ops": 1 / mean,
+            "total": seconds.sum(),
+            "rounds": len(seconds),
+            "iterations": 1,
+            "data": seconds.tolist(),
+        },
+    }
+
+
+WRITERS = {"csv": write_csv, "json": write_json, "pytest-benchmark": write_pytest_benchmark}

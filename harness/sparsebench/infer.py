@@ -1,0 +1,137 @@
+"""One forward pass, and checking it against outputs from the user's own framework."""
+
+from __future__ import annotations
+
+import tempfile
+import zipfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sparsebench import terminal
+from sparsebench.common.errors import InputError
+from sparsebench.common.files import load_arrays
+from sparsebench.common.frame import Frame
+from sparsebench.common.parity import TOLERANCES, Parity, compare_output, output_names
+from sparsebench.common.voxels import MAX_CELLS_PER_AXIS, MAX_VOXELS, check_grid
+from sparsebench.config.engine import Engine
+from sparsebench.config.request import MAX_BATCH
+from sparsebench.config.target import Target
+from sparsebench.config.workload import Workload
+from sparsebench.environments.build import ensure_python
+from sparsebench.inputs.frames import density_notes, voxelise_sample
+from sparsebench.inputs.source import find_source
+from sparsebench.oracle import network_task
+from sparsebench.plan import weights_digest
+from sparsebench.process import Worker
+
+
+@dataclass(frozen=True)
+class Inference:
+    outputs: dict[str, np.ndarray]
+    parameters: int
+    encoder_parameters: int
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return load_arrays(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (ValueError, EOFError, TypeError, zipfile.BadZipFile):
+        raise InputError(f"{path}: this is not an .npz of plain arrays, as numpy.savez writes") from None
+
+
+def frame_from_scan(workload: Workload) -> Frame:
+    source = find_source(workload, frames=1, batch=1)
+    if (source.available or 0) > len(source.samples[0].files):
+        raise InputError(
+            f"--input names {source.available} scans, and one pass takes one (or its sweeps, with --poses)"
+        )
+    points, voxels = voxelise_sample(source.samples[0], workload)
+    outside = [f"{voxels.outside:,} of {len(points.xyz):,} points are outside the range"] * bool(voxels.outside)
+    capped = [f"{voxels.capped:,} voxels are beyond the workload's cap"] * bool(voxels.capped)
+    for note in points.notes + outside + capped + density_notes(workload, len(voxels.frame.coords)):
+        terminal.say(f"note: {note}")
+    return voxels.frame
+
+
+def frame_from_arrays(path: Path, workload: Workload) -> Frame:
+    """Engines are silently wrong on repeated or out-of-grid sites, so those never reach one."""
+    arrays = {name.removeprefix("input."): array for name, array in read_npz(path).items()}
+    try:
+        return _checked_frame(arrays, workload)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _checked_frame(arrays: dict[str, np.ndarray], workload: Workload) -> Frame:
+    if not {"coords", "feats"} <= arrays.keys():
+        raise ValueError(f"it needs arrays named coords and feats, and has {', '.join(arrays) or 'none'}")
+    coords, feats, axes = arrays["coords"], arrays["feats"], workload.voxels.axes
+    if coords.ndim != 2 or coords.shape[1] != 1 + len(axes):
+        raise ValueError(f"coords has shape {coords.shape}; {workload.name} takes the columns batch, {', '.join(axes)}")
+    if feats.ndim != 2 or len(feats) != len(coords):
+        raise ValueError(f"feats has shape {feats.shape}; it needs a row for each of the {len(coords):,} sites")
+    if not 0 < len(coords) <= MAX_VOXELS:
+        raise ValueError(f"it has {len(coords):,} sites; a frame has from 1 to {MAX_VOXELS:,}")
+    if not all(array.dtype.kind in "iuf" and np.isfinite(array).all() for array in (coords, feats)):
+        raise ValueError("coords and feats must hold finite numbers")
+    if (coords % 1).any() or np.abs(coords).max() > MAX_CELLS_PER_AXIS or coords[:, 0].min() < 0:
+        raise ValueError(f"coords must be whole numbers within ±{MAX_CELLS_PER_AXIS:,}, and batch indices not negative")
+    if coords[:, 0].max() >= MAX_BATCH:
+        raise ValueError(f"the first column of coords is the batch index, which must be below {MAX_BATCH}")
+    if repeats := len(coords) - len(np.unique(coords, axis=0)):
+        raise ValueError(f"{repeats:,} rows of coords repeat an earlier row; each site may occur once")
+    shape = arrays.get("shape", workload.voxels.shape)
+    if shape is not None:
+        shape = np.asarray(shape).astype(np.int64)
+        if shape.shape != (len(axes),):
+            raise ValueError(f"shape must be {len(axes)} numbers: the cells along {', '.join(axes)}")
+        check_grid(shape.tolist())
+        if (coords < 0).any() or (coords[:, 1:] >= shape).any():
+            span = f"{coords[:, 1:].min(0).tolist()} to {coords[:, 1:].max(0).tolist()}"
+            raise ValueError(
+                f"coords span {span}, beyond the grid {shape.tolist()}; the columns are batch, {', '.join(axes)}"
+            )
+    return Frame(coords.astype(np.int32), feats.astype(np.float32), shape)
+
+
+def infer(workload: Workload, frame: Frame, engine: Engine, target: Target, precision: str, threads: int) -> Inference:
+    network = network_task(workload, weights_digest(workload), from_points=frame.point_rows is not None)
+    task = engine.task(target, precision, threads)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Worker(ensure_python(engine, target), engine, task, workload.plugin) as worker,
+    ):
+        frame.save(Path(folder, "frame.npz"))
+        worker.receive()
+        sizes = worker.call("load", network=asdict(network))
+        worker.call("infer", frame=f"{folder}/frame.npz", output=f"{folder}/outputs.npz")
+        return Inference(load_arrays(f"{folder}/outputs.npz"), sizes["parameters"], sizes["encoder_parameters"])
+
+
+def check_against(
+    theirs: dict[str, np.ndarray], ours: dict[str, np.ndarray], frame: Frame, precision: str
+) -> dict[str, Parity]:
+    """In the network's order, so that the first fault is where the two part. `input` tests the preprocessing."""
+    feats = {} if frame.per_point else {"input.feats": frame.feats}
+    ours = {"input.coords": frame.coords, **feats, **ours}
+    theirs = dict(theirs)
+    if "input.coords" in theirs and not (feats and "input.feats" in theirs):  # then only the sites can be compared
+        ours["input.feats"], theirs["input.feats"] = (
+            np.ones((len(side["input.coords"]), 1)) for side in (ours, theirs)
+        )
+    names = [name for name in output_names(theirs) if not name.startswith("input.")]
+    known = list(dict.fromkeys(["input", *output_names(ours)]))
+    for name in names:
+        wanted = [name] if name in ours else [f"{name}.coords", f"{name}.feats"]
+        if name not in known or not all(key in theirs for key in wanted):
+            raise InputError(
+                f"the expected output {name} cannot be compared. Save NAME.coords and NAME.feats for a sparse "
+                f"output and NAME for a dense one; this network has {', '.join(known)}"
+            )
+    if not names:
+        raise InputError(f"the expected outputs name none of this network's: {', '.join(known)}")
+    return {name: compare_output(name, ours, theirs, TOLERANCES[precision]) for name in known if name in names}

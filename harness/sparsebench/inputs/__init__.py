@@ -1,0 +1,1 @@
+"""From scans, or the simulator, to the frames that engines receive."""

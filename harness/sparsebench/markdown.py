@@ -1,0 +1,12 @@
+"""Users' text in Markdown."""
+
+from __future__ import annotations
+
+import re
+
+
+def escape(text: object) -> str:
+    """On one line, and unable to become a link, a tag, a mention, emphasis or a table's border."""
+    line = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    line = re.sub(r"[\\`*_\[\]|#~!$]|:(?=//)|(?<=www)\.", r"\\\g<0>", line)
+    return re.sub(r"(?<!\w)@", "@&#8203;", line)

@@ -1,0 +1,146 @@
+"""Who runs when. Processes start and load together, since nothing is timed then; after that one runs at a time."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from sparsebench import terminal
+from sparsebench.analysis import stats
+from sparsebench.analysis.results import latencies
+from sparsebench.config.suite import Schedule
+from sparsebench.measure.contestant import Contestant
+from sparsebench.records import Case, Sampling
+
+MEMORY_HEADROOM = 0.8
+SLOW_TURN_S = 2  # above this, kernel maps and layers are timed in the first process only
+QUIET_S = 15
+
+
+@dataclass(frozen=True)
+class Goal:
+    """When a job has measured enough."""
+
+    settled: Callable[[list[Case], float], bool]  # given the cases still in, and each look's error rate
+    gating: bool = False  # every metric is needed from every process, whatever it costs
+
+
+def narrow_intervals(half_width: float) -> Goal:
+    def settled(cases: list[Case], error_rate: float) -> bool:
+        first, *others = map(latencies, cases)
+        intervals = [stats.paired_ratio(other, first, error_rate) for other in others]
+        return all(one.half_width <= half_width for one in intervals or [stats.median_interval(first, error_rate)])
+
+    return Goal(settled)
+
+
+def still_in(contestants: list[Contestant]) -> list[Contestant]:
+    return [contestant for contestant in contestants if contestant.case.status == "ok"]
+
+
+def _shuffled(contestants: list[Contestant]) -> list[Contestant]:
+    return random.sample(still_in(contestants), len(still_in(contestants)))
+
+
+@contextmanager
+def _launched(group: list[Contestant], for_memory: bool = False) -> Iterator[None]:
+    with ExitStack() as stack:
+        for contestant in group:
+            stack.callback(contestant.close)
+            contestant.launch(for_memory)
+        yield
+
+
+def _load(group: list[Contestant]) -> None:
+    for contestant in group:
+        contestant.begin_loading()
+    for contestant in group:
+        contestant.await_loading()
+
+
+def measure_memory(contestants: list[Contestant], insist: bool) -> None:
+    """One model in memory at a time: whether they fit together is not known yet."""
+    with _launched(contestants, for_memory=True):
+        for contestant in contestants:
+            _load([contestant])
+            contestant.measure_memory(insist)
+            contestant.close()
+
+
+def sustain(contestants: list[Contestant], seconds: float) -> None:
+    for contestant in still_in(contestants):
+        terminal.say(f"  {contestant.case.engine}: sustained run of {seconds:g} s")
+        with _launched([contestant]):
+            _load([contestant])
+            contestant.sustain(seconds)
+
+
+def fit_together(contestants: list[Contestant]) -> bool:
+    memories = [contestant.case.memory for contestant in still_in(contestants)]
+    needed_mb = sum(memory.process_mb for memory in memories if memory)
+    return len(memories) < 2 or needed_mb * 1e6 < MEMORY_HEADROOM * available_memory()
+
+
+def available_memory() -> int:
+    """In bytes, within the limit of a container or a cluster's job."""
+    available = psutil.virtual_memory().available
+    own = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2].lstrip("/"))
+    limits = [group / "memory.max" for group in (own, *own.parents) if (group / "memory.max").exists()]
+    return min([available, *(int(text) for limit in limits if (text := limit.read_text().strip()).isdigit())])
+
+
+def take_turns(contestants: list[Contestant], schedule: Schedule, goal: Goal, frames: int) -> Sampling:
+    together, looks = fit_together(contestants), schedule.looks
+    if not together:
+        terminal.say("  the engines do not fit in memory together, so whole processes take turns in place of passes")
+    start = spoke = time.monotonic()
+    sampling = Sampling(
+        looks=looks, error_rate=schedule.error_rate, stopped_by="last look", interleaved=together, seconds=0
+    )
+    for done in range(1, looks[-1] + 1):
+        for group in [still_in(contestants)] if together else [[one] for one in _shuffled(contestants)]:
+            _round(group, schedule, frames, first=done == 1, gating=goal.gating)
+        sampling.seconds = time.monotonic() - start
+        cases = [contestant.case for contestant in still_in(contestants)]
+        if not cases:
+            sampling.stopped_by = "no engine left"
+        elif done in looks and goal.settled(cases, schedule.error_rate / len(looks)):
+            sampling.stopped_by = "settled"
+        elif done in looks[:-1] and sampling.seconds / done * looks[looks.index(done) + 1] > schedule.budget_s:
+            sampling.stopped_by = "budget"
+        if sampling.stopped_by != "last look":
+            break
+        if time.monotonic() - spoke > QUIET_S:
+            spoke = time.monotonic()
+            terminal.say(f"  {done} of at most {looks[-1]} processes for each engine, after {sampling.seconds:.0f} s")
+    return sampling
+
+
+def _round(group: list[Contestant], schedule: Schedule, frames: int, first: bool, gating: bool) -> None:
+    """A fresh process for each engine. Every frame is timed equally often."""
+    with _launched(group):
+        _load(group)
+        for contestant in _shuffled(group):
+            contestant.warm_up()
+        start, turns = time.monotonic(), 0
+        while still_in(group) and (
+            turns < 2 or turns % frames or time.monotonic() - start < schedule.process_s * len(group)
+        ):
+            for contestant in _shuffled(group):
+                contestant.timed_pass()
+            turns += 1
+        if first or gating or time.monotonic() - start < SLOW_TURN_S * turns:
+            for _ in range(min(max(turns // 5, 1), 10)):
+                for contestant in _shuffled(group):
+                    contestant.time_kernel_maps()
+            for contestant in _shuffled(group):
+                contestant.time_layers()
+        if first:
+            for contestant in group:
+                contestant.score()

@@ -1,0 +1,149 @@
+"""From a request to jobs. Whatever can be found wrong without an engine is found here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sparsebench.common.errors import InputError
+from sparsebench.config.engine import Engine, load_engine
+from sparsebench.config.request import Request
+from sparsebench.config.schema import Strict
+from sparsebench.config.suite import Published, Schedule, Suite, load_suite
+from sparsebench.config.target import Precision, Target, load_target
+from sparsebench.config.workload import Workload, load_workload
+from sparsebench.digests import file_digest
+from sparsebench.inputs.source import Source, find_source
+from sparsebench.sources import plugin_files
+
+
+class Job(Strict):
+    """One workload in one configuration, on which all engines take turns."""
+
+    suite: str
+    command: str
+    target: Target
+    workload: Workload
+    source: Source
+    weights_digest: str | None
+    engines: list[Engine]
+    precision: Precision
+    threads: int
+    schedule: Schedule
+    sustain_s: float | None
+    sweep: tuple[str, float] | None
+    reduced: bool  # the suite shrank the simulated frames
+    published: Published | None
+
+    @property
+    def label(self) -> str:
+        swept = f" {self.sweep[0]}={self.sweep[1]:g}" if self.sweep else ""
+        return f"{self.workload.name}{swept}" + (f" {self.precision}" if self.precision != "fp32" else "")
+
+
+class Plan(Strict):
+    jobs: list[Job]
+    again: bool
+
+
+def make_plan(request: Request) -> Plan:
+    suite, origin = load_suite(request.suite)
+    target = load_target(request.target)
+    engines = [load_engine(spec, target) for spec in dict.fromkeys(request.engine or suite.engines)]
+    for engine in engines:
+        plugin_files(*engine.plugin)
+    workloads = list(_workloads(request, suite, origin))
+    if request.weights and len({workload.backbone for workload, _ in workloads}) > 1:
+        raise InputError("--weights is one network's checkpoint: say which with --workload")
+    jobs = []
+    for workload, reduced in workloads:
+        plugin_files(*workload.plugin)
+        weights = weights_digest(workload)
+        for sweep in _sweep_points(request, suite):
+            axis, value = sweep or ("", 0.0)
+            varied = _swept(workload, axis, value)
+            batch = int(value) if axis == "batch" else request.batch or suite.batch
+            source = find_source(varied, request.frames or suite.frames, batch)
+            jobs += [
+                Job(
+                    suite=suite.name,
+                    command=request.command("run", request.suite),
+                    target=target,
+                    workload=varied,
+                    source=source,
+                    weights_digest=weights,
+                    engines=engines,
+                    precision=precision,
+                    threads=int(value) if axis == "threads" else request.threads or suite.threads or target.threads,
+                    schedule=suite.schedule,
+                    sustain_s=request.sustain,
+                    sweep=sweep,
+                    reduced=reduced,
+                    published=suite.published,
+                )
+                for precision in request.precision or suite.precisions or target.precisions
+            ]
+    return Plan(jobs=jobs, again=request.again)
+
+
+def _workloads(request: Request, suite: Suite, origin: Path) -> Iterator[tuple[Workload, bool]]:
+    """Each workload with the flags applied, and whether the suite shrank it."""
+    listed: dict[str, tuple[Workload, Any]] = {}
+    for entry in suite.workloads:
+        smaller = None
+        if isinstance(entry, dict):
+            entry = dict(entry)
+            smaller = entry.pop("when_simulated", None)
+            if not isinstance(smaller, dict | None):
+                raise InputError(f"{origin}: when_simulated must hold keys of a workload")
+        workload = load_workload(entry, origin)
+        if workload.name in listed:
+            raise InputError(f"{origin}: workloads: two entries are named {workload.name}; give each a `name`")
+        listed[workload.name] = workload, smaller
+    for name in request.workload or listed:
+        workload, smaller = listed.get(name) or (load_workload(name), None)
+        workload = with_flags(workload, request)
+        if smaller and not workload.input.scans:
+            yield workload.overridden(smaller, f"{origin}: when_simulated"), True
+        else:
+            yield workload, False
+
+
+def with_flags(workload: Workload, request: Request) -> Workload:
+    given = request.model_dump(include={"columns", "dtype", "poses", "positions"}, exclude_none=True)
+    changes: dict[str, Any] = {"input": given | ({"scans": request.scan} if request.scan else {})}
+    if request.weights is not None:
+        changes["checkpoint"] = {"path": request.weights}
+    return workload.overridden(changes, "the command line")
+
+
+def weights_digest(workload: Workload) -> str | None:
+    if workload.checkpoint.path is None:
+        return None
+    try:
+        return file_digest(Path(workload.checkpoint.path).expanduser())
+    except OSError as error:
+        raise InputError(f"cannot read the weights {workload.checkpoint.path}: {error.strerror}") from None
+
+
+def _sweep_points(request: Request, suite: Suite) -> list[tuple[str, float] | None]:
+    """One axis varies at a time. A flag for an axis pins it."""
+    pinned = {"batch": request.batch, "threads": request.threads}
+    points: list[tuple[str, float] | None] = []
+    for axis, values in suite.sweep.items():
+        if axis != "voxel_size" and any(value % 1 for value in values):
+            raise InputError(f"suite {suite.name}: sweep.{axis} takes whole numbers")
+        points += [(axis, value) for value in dict.fromkeys(values) if not pinned.get(axis)]
+    return points or [None]
+
+
+def _swept(workload: Workload, axis: str, value: float) -> Workload:
+    if axis == "points":
+        return workload.overridden({"input": {"max_points": int(value)}}, "sweep.points")
+    if axis == "voxel_size":
+        x, _, z = workload.voxels.size
+        # A detector's layers are laid out for the height of its grid, so only cubes change in z.
+        size = [value, value, value if z == x else z]
+        return workload.overridden({"voxels": {"size": size}, "input": {"usual_voxels": None}}, "sweep.voxel_size")
+    return workload

@@ -1,0 +1,83 @@
+"""Our code and the plug-ins: their hashes, and the staged copy that workers run."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from sparsebench.common.errors import InputError
+from sparsebench.common.task import PLUGIN_PACKAGE
+from sparsebench.digests import digest, file_digest
+from sparsebench.locations import PACKAGE, cache_dir, search_path
+
+WORKER_SIDE = ("__init__.py", "common", "worker")
+PRESENTATION = ("bundled", "cli", "report")  # nothing in these can change a measurement
+
+
+def _python_files(path: Path) -> list[Path]:
+    return sorted(path.rglob("*.py")) if path.is_dir() else [path] if path.suffix == ".py" else []
+
+
+@functools.cache
+def code_digest(*parts: str) -> str:
+    """Of these files and folders of the package; without any, of all that a measurement depends on."""
+    roots = [PACKAGE / part for part in parts] or [p for p in sorted(PACKAGE.iterdir()) if p.name not in PRESENTATION]
+    return digest([(file.relative_to(PACKAGE), file_digest(file)) for root in roots for file in _python_files(root)])
+
+
+def _find_plugin(folder: str, name: str) -> Path | None:
+    for directory in search_path(folder):
+        if (directory / name / "__init__.py").is_file():
+            return directory / name
+        if (directory / f"{name}.py").is_file():
+            return directory / f"{name}.py"
+    return None
+
+
+@functools.cache
+def plugin_files(folder: str, name: str) -> dict[str, Path]:
+    """A plug-in's files and those of the plug-ins beside it that it imports, by their staged paths."""
+    if _find_plugin(folder, name) is None:
+        raise InputError(f"there is no {folder}/{name}.py, here or among sparsebench's own")
+    files: dict[str, Path] = {}
+    wanted = [name]
+    for plugin in wanted:
+        root = _find_plugin(folder, plugin)
+        for file in _python_files(root) if root else []:
+            inside = file.relative_to(root.parent if root else file)
+            files[f"{folder}/{inside.as_posix()}"] = file
+            wanted += [other for other in _sibling_imports(file, len(inside.parts)) if other not in wanted]
+    return files
+
+
+def _sibling_imports(file: Path, depth: int) -> list[str]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except SyntaxError as error:
+        raise InputError(f"{file}, line {error.lineno}: {error.msg}") from None
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.level == depth]
+    return sorted({(node.module or alias.name).split(".")[0] for node in imports for alias in node.names})
+
+
+def plugin_digest(folder: str, name: str) -> str:
+    return digest({staged: file_digest(file) for staged, file in plugin_files(folder, name).items()})
+
+
+def stage(*plugins: tuple[str, str]) -> Path:
+    """Copy the worker side and these (folder, name) plug-ins to a directory that holds nothing else."""
+    directory = cache_dir() / "code" / digest(code_digest(*WORKER_SIDE), [plugin_digest(*one) for one in plugins])
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(directory.with_suffix(".lock")):
+        if not (directory / "complete").exists():
+            ours = [file for part in WORKER_SIDE for file in _python_files(PACKAGE / part)]
+            files = {f"sparsebench/{file.relative_to(PACKAGE)}": file for file in ours}
+            files |= {f"{PLUGIN_PACKAGE}/{name}": file for one in plugins for name, file in plugin_files(*one).items()}
+            for name, file in files.items():
+                (directory / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, directory / name)
+            (directory / "complete").touch()
+    return directory

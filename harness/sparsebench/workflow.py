@@ -1,0 +1,70 @@
+"""What the Snakefile needs to know: whether there is anything to do, and which files stand for it.
+
+Snakemake deletes a job's outputs before it reruns the job, and trusts any file that exists. So results
+never are outputs. The outputs are receipts in a folder that belongs to one invocation, and what is
+already done is decided here, from the stored records.
+"""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sparsebench import host, terminal
+from sparsebench.config.request import Request
+from sparsebench.config.schema import validated
+from sparsebench.environments.probe import existing_stack
+from sparsebench.inputs.frames import ensure_frames
+from sparsebench.measure.job import is_final, new_id, stored
+from sparsebench.plan import Plan, make_plan
+from sparsebench.records import Record
+
+WORK = Path(".snakemake/sparsebench")
+
+
+@dataclass(frozen=True)
+class Agenda:
+    request: Request
+    plan: Plan
+    records: list[Record | None]  # for each job, the newest with its identity
+    run: str
+
+    @property
+    def pending(self) -> list[int]:
+        return [i for i, record in enumerate(self.records) if self.plan.again or not is_final(record)]
+
+    @property
+    def engines(self) -> range:
+        return range(len(self.plan.jobs[0].engines) if self.pending else 0)
+
+    def goal(self) -> list[str]:
+        from sparsebench.report import is_current
+
+        return [] if not self.pending and is_current() else [f"{WORK}/{self.run}/report"]
+
+    def tidy(self) -> None:
+        shutil.rmtree(WORK / self.run, ignore_errors=True)
+
+
+def survey(request: Request, plan: Plan | None = None) -> Agenda:
+    plan = plan or make_plan(request)
+    first = plan.jobs[0]
+    host.describe(first.target)
+    stacks = [existing_stack(engine, first.target) for engine in first.engines]
+    return Agenda(request, plan, [stored(job, stacks) for job in plan.jobs], new_id())
+
+
+def check_scans(plan: Plan, jobs: list[int]) -> None:
+    """Users' scans are read now, so that a bad one is named before any environment is built."""
+    for job in (plan.jobs[i] for i in jobs):
+        if job.source.available:
+            ensure_frames(job.workload, job.source)
+
+
+def from_config(config: dict[str, Any]) -> Agenda:
+    with terminal.clear_errors():
+        agenda = survey(validated(Request, dict(config), "--config"))
+        check_scans(agenda.plan, agenda.pending)
+        return agenda

@@ -1,0 +1,6 @@
+description: This host's CPU
+device: cpu
+build: cpu
+torch: 2.13.0
+precisions: [fp32]
+threads: 1

@@ -1,0 +1,3 @@
+extends: pillarnet18
+title: PillarNet-34
+network: {blocks: [3, 4, 6, 3]}

@@ -1,0 +1,15 @@
+description: Five backbones on reference and spconv, with smaller scans than real ones
+engines: [reference, spconv]
+workloads:
+  - minkloc3d
+  - extends: minkunet34
+    when_simulated: {input: {max_points: 1500}}
+  - extends: pillarnet18
+    when_simulated: &corner
+      voxels: {range: [6, -4.8, -5, 15.6, 4.8, 3]}
+      input: {usual_voxels: null}
+  - extends: pillarnet34
+    when_simulated: *corner
+  - extends: voxelnext
+    when_simulated: *corner
+schedule: {looks: [3], process_s: 0.3}
