@@ -20,7 +20,7 @@ from sparsebench.config.target import Target
 from sparsebench.records import Hardware, Host
 
 # Not under TMPDIR or the cache: every run on the host, whoever starts it, must find the same file.
-LOCK = Path("/tmp/sparsebench.lock")
+LOCK = Path(os.environ.get("SPARSEBENCH_LOCK") or "/tmp/sparsebench.lock")
 
 
 def describe(target: Target) -> Host:

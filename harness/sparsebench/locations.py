@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 import platformdirs
@@ -25,9 +26,10 @@ def search_path(folder: str) -> list[Path]:
 
 
 def yaml_files(folder: str) -> dict[str, list[Path]]:
-    """By name, the files that define it, the user's first."""
+    """By name, the files that define it, the user's first. A backbone's file may carry its own workload."""
     found: dict[str, list[Path]] = {}
     for directory in search_path(folder):
-        for path in sorted([*directory.glob("[!.]*.yaml"), *directory.glob("[!.]*.yml")]):
+        carriers = [path for path in directory.glob("[!.]*.py") if re.search(rb"(?m)^WORKLOAD\b", path.read_bytes())]
+        for path in [*directory.glob("[!.]*.yaml"), *directory.glob("[!.]*.yml"), *carriers]:
             found.setdefault(path.stem, []).append(path)
     return dict(sorted(found.items()))

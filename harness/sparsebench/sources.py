@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.task import PLUGIN_PACKAGE
+from sparsebench.config.yaml_files import parse_python
 from sparsebench.digests import digest, file_digest
 from sparsebench.locations import PACKAGE, cache_dir, search_path
 
@@ -55,11 +56,9 @@ def plugin_files(folder: str, name: str) -> dict[str, Path]:
 
 
 def _sibling_imports(file: Path, depth: int) -> list[str]:
-    try:
-        tree = ast.parse(file.read_bytes())
-    except SyntaxError as error:
-        raise InputError(f"{file}, line {error.lineno}: {error.msg}") from None
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.level == depth]
+    imports = [
+        node for node in ast.walk(parse_python(file)) if isinstance(node, ast.ImportFrom) and node.level == depth
+    ]
     return sorted({(node.module or alias.name).split(".")[0] for node in imports for alias in node.names})
 
 

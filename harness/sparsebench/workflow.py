@@ -33,7 +33,8 @@ class Agenda:
 
     @property
     def pending(self) -> list[int]:
-        return [i for i, record in enumerate(self.records) if self.plan.again or not is_final(record)]
+        jobs = zip(self.plan.jobs, self.records, strict=True)
+        return [i for i, (job, record) in enumerate(jobs) if self.plan.again or not is_final(job, record)]
 
     @property
     def engines(self) -> range:

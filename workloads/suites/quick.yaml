@@ -3,10 +3,10 @@ engines: [reference, spconv]
 workloads:
   - minkloc3d
   - extends: minkunet34
-    when_simulated: {input: {max_points: 1500}}
+    when_simulated: {input: {max_points: 1200}}
   - extends: pillarnet18
     when_simulated: &corner
-      voxels: {range: [6, -4.8, -5, 15.6, 4.8, 3]}
+      voxels: {range: [6, -3.6, -5, 13.2, 3.6, 3]}
       input: {usual_voxels: null}
   - extends: pillarnet34
     when_simulated: *corner

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import difflib
 from collections.abc import Iterable
 from pathlib import Path
@@ -46,7 +47,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: a configuration file may have at most {MAX_BYTES:,} bytes")
-        data = yaml.load(path.read_bytes(), _Loader)
+        data = yaml.load(_carried(path) if path.suffix == ".py" else path.read_bytes(), _Loader)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -59,6 +60,22 @@ def read_yaml(path: Path) -> dict[str, Any]:
             f"{path}: expected lines of `key: value`, found {'nothing' if data is None else repr(data)[:60]}"
         )
     return data
+
+
+def parse_python(path: Path) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes())
+    except SyntaxError as error:
+        raise InputError(f"{path}, line {error.lineno}: {error.msg}") from None
+
+
+def _carried(path: Path) -> str:
+    """The WORKLOAD text of a backbone's file, on its own lines, found without running the file."""
+    for node in parse_python(path).body:
+        match node:
+            case ast.Assign([ast.Name("WORKLOAD")], ast.Constant(str(text))):
+                return "\n" * (node.lineno - 1) + text
+    raise InputError(f"{path}: WORKLOAD must be a plain string of YAML")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

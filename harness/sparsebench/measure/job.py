@@ -46,8 +46,12 @@ def stored(job: Job, stacks: list[Stack | None]) -> Record | None:
     return store.latest(job.target.name, job.workload.name, identity(job, stacks))
 
 
-def is_final(record: Record | None) -> bool:
-    return record is not None and not any(case.status in RETRIED for case in record.cases)
+def is_final(job: Job, record: Record | None) -> bool:
+    """An engine with neither a build nor an interpreter can only be mended by a file that changes the identity."""
+    return record is not None and not any(
+        case.status in RETRIED and (engine.build or engine.python)
+        for engine, case in zip(job.engines, record.cases, strict=True)
+    )
 
 
 def prepare(job: Job, threads: int | None = None) -> Setup:

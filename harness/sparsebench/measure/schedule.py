@@ -116,7 +116,7 @@ def take_turns(contestants: list[Contestant], schedule: Schedule, goal: Goal, fr
             sampling.stopped_by = "budget"
         if sampling.stopped_by != "last look":
             break
-        if time.monotonic() - spoke > QUIET_S:
+        if done < looks[-1] and time.monotonic() - spoke > QUIET_S:
             spoke = time.monotonic()
             terminal.say(f"  {done} of at most {looks[-1]} processes for each engine, after {sampling.seconds:.0f} s")
     return sampling

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: bench test test-engines lint
+
+bench: .venv/installed
+	$(BIN)/sparsebench run $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -m "not engines" --numprocesses 2 --dist loadfile
+
+test-engines: .venv/installed-dev
+	$(BIN)/sparsebench doctor --engine minkowski
+	$(BIN)/python -m pytest -m engines --numprocesses 2
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch .venv/installed $@

@@ -1,0 +1,56 @@
+"""What the adapters cost over networks written directly in their engines.
+
+python benchmarks/overhead.py DIRECTORY
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from trials import HERE, Trials
+
+from sparsebench import host
+from sparsebench.analysis import stats
+from sparsebench.config.engine import Engine
+from sparsebench.config.request import Request
+from sparsebench.environments.build import ensure_python
+from sparsebench.inputs.frames import ensure_frames
+from sparsebench.oracle import network_task
+from sparsebench.plan import Job, make_plan
+from sparsebench.sources import stage
+
+PROCESSES, SECONDS = 4, 5
+
+
+def one_process(job: Job, engine: Engine) -> dict[str, Any]:
+    case = {
+        "adapter": engine.adapter,
+        "workload": job.workload.name,
+        "network": vars(network_task(job.workload, None)),
+        "frames": list(map(str, ensure_frames(job.workload, job.source).paths)),
+        "seconds": SECONDS,
+    }
+    variables = {"PYTHONPATH": str(stage(engine.plugin, job.workload.plugin)), "OMP_NUM_THREADS": "1"}
+    command = [ensure_python(engine, job.target), "-P", HERE / "direct_models.py", repr(case)]
+    with host.machine(exclusive=True):
+        done = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+if __name__ == "__main__":
+    trials = Trials(Path(sys.argv[1]))
+    # The quick suite's small frames are the hard case: a fixed cost per layer weighs most there.
+    for job in make_plan(Request(workload=["minkloc3d", "minkunet34"], engine=["spconv", "minkowski"])).jobs:
+        for engine in job.engines:
+            name, trial = f"overhead-{job.label}-{engine.name}", functools.partial(one_process, job, engine)
+            found = [trials.once(f"{name}-{i}", trial) for i in range(PROCESSES)]
+            ratio = stats.paired_ratio([one["adapter"] for one in found], [one["direct"] for one in found], 0.05)
+            print(
+                f"{job.label} on {engine.name}: adapter / direct = {ratio.estimate:.3f} ({ratio.low:.3f} to {ratio.high:.3f})"
+            )

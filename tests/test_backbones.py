@@ -1,0 +1,89 @@
+"""What the golden cases do not cover: seeded weights, the pillar layer, and the tolerances' margins."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+import torch
+
+from sparsebench.common.frame import batch
+from sparsebench.common.parity import TOLERANCES, compare
+from sparsebench.common.task import EngineTask, NetworkTask
+from sparsebench.common.voxels import voxelise
+from sparsebench.config.request import Request
+from sparsebench.config.workload import load_workload
+from sparsebench.inputs.frames import voxelise_sample
+from sparsebench.plan import make_plan
+from sparsebench.worker.network import Network, start_engine, to_arrays
+from sparsebench.worker.plugins import build_backbone
+from sparsebench.worker.weights import seed_weights
+
+QUICK = {job.workload.name: job for job in make_plan(Request()).jobs}
+
+
+def seeded(workload):
+    backbone = build_backbone(NetworkTask(workload.backbone, workload.network, asdict(workload.voxels)))
+    seed_weights(backbone)
+    return backbone
+
+
+def on_reference(workload, precision="fp32"):
+    return Network(seeded(workload), start_engine(EngineTask("reference", precision=precision)))
+
+
+def frame_of(job, sample=0):
+    return voxelise_sample(job.source.samples[sample], job.workload)[1].frame
+
+
+def outputs(network, frame):
+    return to_arrays(network.run(network.upload(frame)))
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_seeded_weights_keep_every_layer_alive_and_the_output_dependent_on_the_input(name):
+    network, frame, sizes = on_reference(QUICK[name].workload), frame_of(QUICK[name]), {}
+
+    def note(unit, inputs, output):
+        values = getattr(output, "feats", output)
+        sizes[unit.name] = float(values.square().mean().sqrt()), float((values != 0).float().mean())
+
+    with network.watching(note):
+        plain = outputs(network, frame)
+    assert all(0.02 < rms < 200 and alive > 0.15 for rms, alive in sizes.values()), sizes
+    nudged = outputs(network, replace(frame, feats=frame.feats * np.float32(1.1)))
+    assert compare(nudged, plain, TOLERANCES["fp32"]).rel_l2 > 3e-3
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_half_precision_passes_its_own_tolerance_and_not_that_of_fp32(precision):
+    job = QUICK["minkloc3d"]
+    exact, half = (outputs(on_reference(job.workload, p), frame_of(job)) for p in ("fp64", precision))
+    assert compare(half, exact, TOLERANCES[precision]).fault is None
+    assert compare(half, exact, TOLERANCES["fp32"]).fault == "values"
+
+
+def test_each_sample_of_a_batch_gets_the_descriptor_that_it_gets_alone():
+    job = QUICK["minkloc3d"]
+    network, samples = on_reference(job.workload), [frame_of(job, i) for i in range(3)]
+    alone = np.concatenate([outputs(network, sample)["descriptor"] for sample in samples])
+    np.testing.assert_allclose(outputs(network, batch(samples))["descriptor"], alone, rtol=1e-4)
+
+
+def test_the_pillar_layer_follows_the_papers_formula():
+    workload = load_workload("pillarnet18")
+    points = np.random.default_rng(0).uniform([3, -2, -2, 0, 0], [3.4, -1.7, 1, 255, 0.45], (300, 5)).astype(np.float32)
+    frame = voxelise(points[:, :3].astype(float), points, workload.voxels).frame
+    layer = seeded(workload).point_encoder.linear
+
+    shifted = points[:, :3].astype(float) - [-54, -54, -5]
+    cells = np.floor(shifted[:, :2] / 0.075)
+    centres = np.column_stack([(cells + 0.5) * 0.075, np.full(300, -1.0)])
+    decorated = torch.tensor(np.hstack([points, shifted, shifted - centres]))
+    per_point = layer.double().norm(decorated @ layer.weight.T).relu().detach().numpy()
+    expected = [per_point[(cells == (x, y)).all(1)].max(0) for _, y, x in frame.coords]
+
+    network = on_reference(workload, "fp64")
+    uploaded = network.upload(frame)
+    pillars = network.backbone.point_encoder(uploaded.feats, uploaded.point_rows, uploaded.coords)
+    assert network.encoder_parameters == 416
+    np.testing.assert_allclose(pillars, expected, atol=1e-9)

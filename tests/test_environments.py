@@ -1,0 +1,113 @@
+"""Environments are built once, survive an interruption, and are looked at again on every run."""
+
+import re
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from sparsebench.config.engine import load_engine
+from sparsebench.config.target import load_target
+from sparsebench.environments.build import Unavailable, ensure_python
+from sparsebench.environments.probe import ensure_environment, existing_stack
+from sparsebench.oracle import oracle_python
+
+CPU = load_target("cpu")
+
+
+def wheel(folder, version):
+    path = folder / f"toy_engine-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        info = f"toy_engine-{version}.dist-info"
+        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: toy-engine\nVersion: {version}\n")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return path
+
+
+def site_packages(python):
+    return next(Path(python).parents[1].glob("lib/*/site-packages"))
+
+
+def test_upgrading_in_the_users_interpreter_leads_to_a_new_measurement(project):
+    venv.create(project.path / "my env", symlinks=True)
+    python = project.path / "my env" / "bin" / "python"
+    (site_packages(python) / "torch.pth").write_text(str(site_packages(oracle_python())))
+    project.write("envs/toy.yaml", {"adapter": "reference", "package": "toy-engine", "python": "my env"})
+
+    def install(version):
+        command = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-index"]
+        subprocess.run([*command, wheel(project.path, version)], check=True)
+
+    install("1.0")
+    project.run(engines=["toy"])
+    assert project.cases()["toy"].stack.engine_version == "1.0"
+    assert re.search(r"toy .* stored", project.run("--dry-run", engines=["toy"]).stdout)
+    install("1.1")
+    assert re.search(r"toy .* measure", project.run("--dry-run", engines=["toy"]).stdout)
+    assert "has version 1.1, not 1.0" in project.cli("doctor", "--engine", "toy@1.0", code=1).stdout
+
+
+def test_what_an_interrupted_build_left_is_not_trusted(here):
+    here.write(
+        "envs/toy.yaml", {"adapter": "reference", "package": "toy-engine", "requirements": str(wheel(here.path, "2.0"))}
+    )
+    engine = load_engine("toy", CPU)
+    directory = ensure_python(engine, CPU).parents[1]
+    (directory / "ready").unlink()
+    (directory / "half-written").touch()
+
+    assert existing_stack(engine, CPU) is None
+    stack = ensure_environment(engine, CPU).stack
+    assert (stack.engine_version, stack.torch.split("+")[0]) == ("2.0", "2.13.0")
+    assert not (directory / "half-written").exists()
+    assert not (site_packages(directory / "bin" / "python") / "torch").exists()  # it is shared
+
+
+@pytest.mark.parametrize(("failing", "fix"), [("-fopenmp", "apt-get install g++"), ("-lopenblas", "libopenblas-dev")])
+def test_a_missing_compiler_or_blas_is_named_with_the_command_that_mends_it(here, monkeypatch, tmp_path, failing, fix):
+    compiler = tmp_path / "compiler"
+    compiler.write_text(f'#!/bin/sh\ncase "$*" in *{failing}*) exit 1;; esac\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setenv("SPARSEBENCH_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(Unavailable, match=re.escape(fix)):
+        ensure_python(load_engine("minkowski", CPU), CPU)
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_requirement_that_pip_cannot_meet_makes_the_engine_unavailable(here):
+    here.write("envs/toy.yaml", {"adapter": "reference", "requirements": "./absent-1.0-py3-none-any.whl"})
+    with pytest.raises(Unavailable, match=r"pip install failed: .*absent.*\(log: "):
+        ensure_python(load_engine("toy", CPU), CPU)
+
+
+@pytest.mark.parametrize(
+    ("spec", "target", "requirement"),
+    [
+        ("spconv", "cpu", "spconv==2.3.8"),
+        ("spconv@2.3.7", "cpu", "spconv==2.3.7"),
+        ("spconv@2.3.6", "cpu", "numpy==1.26.4"),
+        ("spconv", "a100", "spconv-cu126==2.3.8"),
+        ("spconv@2.3.6", "cuda", "spconv-cu120==2.3.6"),
+    ],
+)
+def test_the_version_and_the_target_choose_the_build(spec, target, requirement):
+    assert requirement in load_engine(spec, load_target(target)).build.requirements
+
+
+@pytest.mark.engines
+def test_versions_and_settings_of_one_engine_run_side_by_side(project):
+    project.write("envs/frugal.yaml", {"extends": "minkowski", "settings": {"algorithm": "MEMORY_EFFICIENT"}})
+    project.run(engines=["spconv@2.3.6", "spconv@2.3.8", "minkowski", "frugal"])
+    found = [(c.status, c.stack.engine_version, c.settings["algorithm"]) for c in project.cases().values()]
+    assert found == [
+        ("ok", "2.3.6", "Native"),
+        ("ok", "2.3.8", "Native"),
+        ("ok", "0.5.4", "DEFAULT"),
+        ("ok", "0.5.4", "MEMORY_EFFICIENT"),
+    ]
+    assert project.cases()["minkowski"].composed == ["dilating k3 s2 p1: output sites found in torch"]

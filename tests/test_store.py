@@ -1,0 +1,110 @@
+"""Stored results: they open whole, merge by copying, and export."""
+
+import json
+import resource
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from conftest import ROOT
+from sparsebench import store
+from sparsebench.common.errors import InputError
+from sparsebench.records import Record
+
+# Measured by the release that introduced the format. Never edit or regenerate it.
+FORMAT_1 = (ROOT / "tests" / "records" / "format-1.json").read_text()
+
+
+def changed(**fields):
+    return json.dumps(json.loads(FORMAT_1) | fields)
+
+
+def test_a_record_of_format_1_opens_whole(project):
+    project.write("results/old.json", FORMAT_1)
+    assert json.loads(project.records()[0].model_dump_json()) == json.loads(FORMAT_1)
+    assert [(row["workload"], row["engine"], row["rank"]) for row in project.rows()] == [
+        ("minkloc3d", "reference", "2"),
+        ("minkloc3d", "spconv", "1"),
+    ]
+
+
+def test_folders_merge_by_copying_and_a_damaged_record_is_named_and_skipped(project):
+    project.write("results/one/a.json", FORMAT_1)
+    project.write("results/two/a copy.json", FORMAT_1)
+    project.write("results/two/b.json", changed(id="other"))
+    project.write("results/two/cut.json", FORMAT_1[:999])
+    project.write("results/two/list.json", "[]")
+    done = project.cli("export")
+    assert len(done.stdout.splitlines()) == 1 + 2 * 2
+    assert "skipping the damaged record results/two/cut.json" in done.stderr
+    assert "list.json" in done.stderr
+
+
+@pytest.mark.parametrize("text", [changed(format_version=2), '{"format_version": 2}'])
+def test_a_newer_format_is_refused(project, text):
+    with pytest.raises(InputError, match=r"has result format 2.*upgrade"):
+        store.load([project.write("results/new.json", text)])
+
+
+def test_a_record_is_never_overwritten(here):
+    record = Record.model_validate_json(FORMAT_1)
+    path = store.add(record)
+    with pytest.raises(FileExistsError):
+        store.add(record.model_copy(update={"threads": 9}))
+    assert store.load([path]) == [record]
+
+
+def test_a_write_that_runs_out_of_room_leaves_nothing_behind_and_loses_nothing(here):
+    record = Record.model_validate_json(FORMAT_1)
+    path = store.add(record)
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            store.add(record.model_copy(update={"id": "next"}))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert list(path.parent.iterdir()) == [path]
+    assert store.load([path]) == [record]
+
+
+def test_names_stay_text_in_a_spreadsheet(project):
+    project.write("results/a.json", FORMAT_1.replace('"engine":"spconv"', '"engine":"=SUM(1,2)"'))
+    assert project.rows()[1]["engine"] == "'=SUM(1,2)"
+
+
+def test_the_real_pytest_benchmark_reads_the_export(project):
+    project.write("results/a.json", FORMAT_1)
+    exported = project.write("now.json", project.cli("export", "--format", "pytest-benchmark").stdout)
+    command = [sys.executable, "-m", "pytest_benchmark", "compare", exported, "--columns=median", "--sort=name"]
+    printed = subprocess.run(command, cwd=project.path, capture_output=True, text=True, check=True).stdout
+    line = next(line for line in printed.splitlines() if line.startswith("minkloc3d[spconv]"))
+    assert f"{float(project.rows()[1]['latency_ms']):.4f}" in line
+
+
+def test_stored_runs_are_compared_with_wider_doubt_and_other_hardware_is_refused(project):
+    later = json.loads(changed(id="later", run="20270103T000000-00000000"))
+    later["host"].update(name="node-2", driver="560.35")
+    for process in later["cases"][1]["processes"]:
+        process["latency_ms"] = [ms * 1.5 for ms in process["latency_ms"]]
+    project.write("results/before.json", FORMAT_1)
+    project.write("results/after.json", json.dumps(later))
+
+    same, slower = project.json("compare", "results/before.json", later["run"], code=1)["comparisons"]
+    assert (same["verdict"], slower["verdict"]) == ("inconclusive", "slower")
+    assert slower["latency_ratio"]["estimate"] == pytest.approx(1.5)
+    assert slower["latency_ratio"]["low"] < 1.3
+    assert "driver: None -> 560.35" in slower["changes"]
+    printed = project.cli("compare", "results/before.json", "results/after.json", "--engine=reference", code=3).stdout
+    assert "Inconclusive: reference against reference" in printed
+
+    for name, change in {
+        "hardware": {"host": later["host"] | {"hardware": later["host"]["hardware"] | {"device": "Orin"}}},
+        "input": {"input": later["input"] | {"digest": "other"}},
+        "precision": {"precision": "fp16"},
+    }.items():
+        project.write("other.json", json.dumps(later | change))
+        assert name in project.cli("compare", "results/before.json", "other.json", code=2).stderr
