@@ -36,6 +36,16 @@ def record_paths(root: Path = RESULTS) -> list[Path]:
     return sorted(root.rglob("[!.]*.json")) if root.is_dir() else [root] if root.exists() else []
 
 
+def own_paths(root: Path = RESULTS) -> list[Path]:
+    """The records in `root`, without the published example, unless that is what `root` names."""
+    example = set(record_paths(root / "example")) if root.resolve() == RESULTS.resolve() else set()
+    paths = [path for path in record_paths(root) if path not in example]
+    if not paths:
+        hint = f", and --results {root / 'example'} reads the published ones" if example else ""
+        raise InputError(f"there are no results in {root}; `sparsebench run` makes some{hint}")
+    return paths
+
+
 def load_all(root: Path = RESULTS) -> list[Record]:
     records = load(record_paths(root))
     if not records:

@@ -11,11 +11,17 @@ import typer
 Results = Annotated[Path, typer.Option(metavar="FOLDER", help="Where the records are.")]
 
 
-def report(results: Results = Path("results")) -> None:
+def report(
+    results: Results = Path("results"),
+    output: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write the report.")] = Path("reports"),
+    baseline: Annotated[
+        str | None, typer.Option(metavar="ENGINE", help="Give speed-ups over this engine, in place of the first.")
+    ] = None,
+) -> None:
     """Render the report from stored results."""
-    from sparsebench.report import ensure
+    from sparsebench.report import render
 
-    print(f"Report: {ensure().absolute()}")
+    print(f"Report: {render(results, output, baseline).absolute()}")
 
 
 def export(

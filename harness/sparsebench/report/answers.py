@@ -1,0 +1,134 @@
+"""The opening: for each target and workload, which engine to take and how sure that is."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from sparsebench.analysis.caveats import counted, hardware, labels, listed, warnings
+from sparsebench.analysis.results import speedup
+from sparsebench.analysis.stages import stage_times
+from sparsebench.analysis.standings import Passed, grouped, leaders, machine
+from sparsebench.cli.tables import number
+from sparsebench.records import Record
+from sparsebench.report.content import Answer, Verdict
+from sparsebench.report.sections.scaling import axis_name, curves
+from sparsebench.report.study import MOST_PANELS, Study
+
+FAILURES = {
+    "mismatch": "computed a wrong answer",
+    "unsupported": "cannot run it",
+    "unavailable": "could not be used here",
+    "out_of_memory": "ran out of memory",
+    "timeout": "timed out",
+    "crashed": "crashed",
+}
+
+
+def overview(study: Study) -> list[str]:
+    first, last = (f"{pick(record.created for record in study.records):%Y-%m-%d}" for pick in (min, max))
+    lines = [
+        f"Measured {f'on {last}' if first == last else f'from {first} to {last}'}, in PyTorch eager mode. "
+        "An engine has a speed here only if every timed pass matched a float64 computation of the same network."
+    ]
+    if study.left_out:
+        lines.append(f"{counted(study.left_out, 'older result')} left out for length; sparsebench export lists all.")
+    if len(study.unswept) > MOST_PANELS:
+        lines.append(f"Figures and layer tables show the {MOST_PANELS} most recent results.")
+    return lines
+
+
+def verdicts(study: Study) -> list[Verdict]:
+    found = []
+    for records in grouped(study.records, machine):
+        single = [record for record in records if not record.sweep]
+        answers = [_answer(study, record) for record in single] + [_swept(study, curve) for curve in curves(records)]
+        summary = _tally(study, single) + _regressions(study, records)
+        found.append(Verdict(f"{records[0].target}: {hardware(records[0])}", summary, answers))
+    return found
+
+
+def _outcome(ranked: list[Passed]) -> str:
+    names = [one.case.engine for one in leaders(ranked)]
+    if len(names) != 1:
+        return f"{listed(sorted(names))} tie" if names else "no engine passed"
+    return f"{names[0]} is fastest" if len(ranked) > 1 else f"only {names[0]} has a result"
+
+
+def _tally(study: Study, records: list[Record]) -> list[str]:
+    outcomes = Counter(_outcome(study.rankings[record.id]) for record in records).most_common()
+    counts = "; ".join(f"{outcome} on {count}" for outcome, count in outcomes)
+    return [f"Of {len(records)} workloads, {counts}."] if len(records) > 1 else []
+
+
+def _regressions(study: Study, records: list[Record]) -> list[str]:
+    shown = {record.id for record in records}
+    steps = [step for history in study.histories for step in history.steps if step.after.record.id in shown]
+    named = [f"{s.after.case.engine} on {study.names[s.after.record.id]}" for s in steps if s.regression]
+    return [f"Worse than in the run before (see History): {'; '.join(named)}."] if named else []
+
+
+def _answer(study: Study, record: Record) -> Answer:
+    ranked, frames = study.rankings[record.id], record.input.frames
+    basis = [f"{counted(len(frames), 'frame')} of about {frames[record.input.typical_frame].voxels:,} voxels"]
+    if ranked:
+        passes, processes = counted(ranked[0].figures.passes, "pass"), counted(len(ranked[0].case.processes), "process")
+        basis.append(f"{passes} in {processes}")
+    return Answer(
+        subject=study.names[record.id],
+        sentence=_sentence(record, ranked),
+        leaders=[study.engine(one.case.engine) for one in leaders(ranked)],
+        basis="; ".join([*basis, record.precision, counted(record.threads, "thread")]),
+        labels=labels(record),
+        warnings=_failures([record]) + warnings(record),
+    )
+
+
+def _sentence(record: Record, ranked: list[Passed]) -> str:
+    if not ranked:
+        return "No engine passed, so there is no speed to show."
+    front = leaders(ranked)
+    names = listed([one.case.engine for one in front])
+    times = f"{listed([number(one.figures.latency_ms.estimate) for one in front])} ms a frame"
+    if len(record.cases) == 1:
+        return f"{names} passed and takes {times}. No other engine was measured with it."
+    if len(ranked) == 1:
+        return f"Only {names} passed. It takes {times}."
+    if len(front) > 1:
+        return f"{names} tie, at {times}: this run cannot tell them apart."
+    best, second = ranked[:2]
+    ratio = speedup(record, best.case, second.case)
+    lead = f"{ratio.estimate:.2f} times as fast as {second.case.engine} ({ratio.low:.2f} to {ratio.high:.2f})"
+    return f"{names} is fastest, at {times}: {lead}.{_cause(best, second)}"
+
+
+def _cause(best: Passed, second: Passed) -> str:
+    ours, theirs = stage_times(best), stage_times(second)
+    gains = {stage: b - a for stage in ours if (a := ours[stage]) is not None and (b := theirs[stage]) is not None}
+    stage = max(gains, key=lambda stage: gains[stage])
+    if len(gains) < len(ours) or gains[stage] <= 0:
+        return ""
+    return f" It gains most {'' if stage.startswith('Between') else 'in '}{stage.lower()}."
+
+
+def _failures(records: list[Record]) -> list[str]:
+    failed = [case for record in records for case in record.cases if case.status != "ok"]
+    return [
+        f"{listed(list(dict.fromkeys(case.engine for case in cases)))} {FAILURES[cases[0].status]}."
+        for cases in grouped(failed, lambda case: case.status)
+    ]
+
+
+def _swept(study: Study, curve: list[Record]) -> Answer:
+    stretches = [
+        f"{_outcome(study.rankings[records[0].id])} at {listed([f'{r.sweep[1]:g}' for r in records if r.sweep])}"
+        for records in grouped(curve, lambda record: _outcome(study.rankings[record.id]))
+    ]
+    front = dict.fromkeys(one.case.engine for record in curve for one in leaders(study.rankings[record.id]))
+    return Answer(
+        subject=f"{curve[0].workload.name} by {axis_name(curve[0])}",
+        sentence=f"By {axis_name(curve[0])}, {'; '.join(stretches)}.",
+        leaders=[study.engine(engine) for engine in front],
+        basis=f"{counted(len(curve[0].input.frames), 'frame')} at each value; {curve[0].precision}",
+        labels=labels(curve[0]),
+        warnings=_failures(curve) + list(dict.fromkeys(line for record in curve for line in warnings(record))),
+    )

@@ -1,0 +1,169 @@
+"""What a report says, in no format. Every string is plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sparsebench.analysis.stats import Interval
+from sparsebench.cli.tables import number
+
+Tone = Literal["", "good", "bad", "quiet"]
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    marker: str = "s"
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: float | None = None  # what a number sorts by
+    tone: Tone = ""
+    look: Look | None = None
+
+
+MISSING = Cell("-", tone="quiet")
+Row = Mapping[str, Cell | str | float | None]
+"""By header. None is what was not measured."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: list[str]
+    rows: list[list[Cell]]
+    note: str = ""
+    folded: bool = False
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [any(cell.value is not None for cell in column) for column in zip(*self.rows, strict=True)]
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    text: str
+    parts: Sequence[tuple[float, Look]] = ()  # none for an engine that has no result
+    interval: Interval | None = None
+    tails: Sequence[tuple[float, Look]] = ()
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    bars: list[Bar]
+
+
+@dataclass(frozen=True)
+class Series:
+    look: Look
+    points: Sequence[tuple[float, float]]  # a y that is NaN breaks the line
+    style: Literal["line", "dots", "steps", "rings"] = "line"
+    intervals: Sequence[tuple[float, Interval]] = ()
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+    x_ticks: Mapping[float, str] | None = None
+    logarithmic: bool = False
+
+
+@dataclass(frozen=True)
+class Picture:
+    title: str
+    cells: list[tuple[int, int]]
+    text: str
+
+
+Panel = Bars | Plot | Picture
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str  # of its files
+    caption: str
+    panels: Sequence[Panel]
+    legend: Mapping[str, Look]
+
+
+@dataclass(frozen=True)
+class Commands:
+    title: str
+    lines: list[str]
+
+
+Block = Table | Chart | Commands
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    introduction: str
+    blocks: list[Block]
+
+
+@dataclass(frozen=True)
+class Answer:
+    subject: str
+    sentence: str
+    leaders: list[Cell]
+    basis: str
+    labels: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answers for one target on one kind of machine."""
+
+    title: str
+    summary: list[str]
+    answers: list[Answer]
+
+
+def table(title: str, rows: Iterable[Row], note: str = "", folded: bool = False) -> Table:
+    """A column that holds nothing is left out."""
+    cells = [{header: _cell(value) for header, value in row.items()} for row in rows]
+    every = dict.fromkeys(header for row in cells for header in row)
+    headers = [header for header in every if any(row.get(header, MISSING) is not MISSING for row in cells)]
+    return Table(title, headers, [[row.get(header, MISSING) for header in headers] for row in cells], note, folded)
+
+
+def _cell(value: Cell | str | float | None) -> Cell:
+    if value is None or value == "":
+        return MISSING
+    if isinstance(value, Cell):
+        return value
+    if isinstance(value, str):
+        return Cell(value)
+    return Cell(f"{value:,}" if isinstance(value, int) else number(value), value)
+
+
+def section(title: str, introduction: str, *blocks: Block) -> Section:
+    """Without the blocks that hold no data."""
+
+    def held(block: Block) -> Sequence[object]:
+        return block.rows if isinstance(block, Table) else block.panels if isinstance(block, Chart) else block.lines
+
+    return Section(title, introduction, [block for block in blocks if held(block)])
+
+
+def span(interval: Interval) -> str:
+    return f"{number(interval.low)} to {number(interval.high)}"
+
+
+def ratio_cell(ratio: Interval) -> Cell:
+    return Cell(f"{ratio.estimate:.2f}x ({ratio.low:.2f} to {ratio.high:.2f}{', tie' * (1 in ratio)})", ratio.estimate)
+
+
+def pairs_text(facts: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in facts.items())

@@ -1,0 +1,66 @@
+"""What the engines were given."""
+
+from __future__ import annotations
+
+from sparsebench.analysis.caveats import labels
+from sparsebench.analysis.standings import grouped
+from sparsebench.records import Record
+from sparsebench.report.content import Chart, Picture, Row, Section, section, table
+from sparsebench.report.study import MOST_PANELS, Study
+
+MOST_SAMPLES = 4
+
+
+def inputs(study: Study) -> Section:
+    def distinct(records: list[Record]) -> list[tuple[str, Record]]:
+        groups = grouped(records, lambda record: record.input.digest)
+        return [(", ".join(dict.fromkeys(one.workload.name for one in group)), group[0]) for group in groups]
+
+    pictured = distinct(study.charted or study.records)[:MOST_PANELS]
+    return section(
+        "Inputs",
+        "Every engine received the same sites, in the same order, with the same features and weights.",
+        Chart(
+            "inputs",
+            "A sample of the first frame's sites, seen from above.",
+            [Picture(name, one.input.top_down, _kind(one)) for name, one in pictured if one.input.top_down],
+            {},
+        ),
+        table(
+            "Frames",
+            (_frames(study, record) for record in study.records),
+            "Points and voxels are those of the frame of median size; what was left out is summed over all frames.",
+        ),
+        table(
+            "Sparsity by stride",
+            (_sparsity(name, record) for name, record in pictured if record.input.sparsity),
+            "Voxels of the first sample, and in brackets their mean number of neighbours.",
+        ),
+    )
+
+
+def _kind(record: Record) -> str:
+    kind = "simulated" if record.input.simulated else "scanned"
+    return f"{kind}{', reduced' * record.workload.reduced}: {record.input.frames[0].voxels:,} voxels"
+
+
+def _frames(study: Study, record: Record) -> Row:
+    frames = record.input.frames
+    samples = [sample for frame in frames for sample in frame.samples]
+    more = [f"and {len(samples) - MOST_SAMPLES:,} more"] * (len(samples) > MOST_SAMPLES)
+    return {
+        "Workload": study.names[record.id],
+        "Source": ", ".join(samples[:MOST_SAMPLES] + more),
+        "Frames": len(frames),
+        "Batch": record.batch,
+        "Points": frames[record.input.typical_frame].points,
+        "Voxels": frames[record.input.typical_frame].voxels,
+        "Points outside the range": sum(frame.outside for frame in frames),
+        "Voxels beyond the cap": sum(frame.capped for frame in frames),
+        "Notes": "; ".join([*labels(record), *record.input.notes]),
+    }
+
+
+def _sparsity(name: str, record: Record) -> Row:
+    levels = record.input.sparsity
+    return {"Workload": name} | {f"Stride {s.stride}": f"{s.voxels:,} ({s.mean_neighbours:.1f})" for s in levels}

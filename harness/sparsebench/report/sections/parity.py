@@ -1,0 +1,92 @@
+"""Who computed the right answer, and what became of the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sparsebench.analysis.standings import grouped
+from sparsebench.records import Case
+from sparsebench.report.content import Cell, Row, Section, section, table
+from sparsebench.report.study import Study
+
+SCORES = {
+    "label_agreement": "Label agreement",
+    "miou": "mIoU",
+    "reference_miou": "Oracle's mIoU",
+    "descriptor_cosine": "Least descriptor cosine",
+    "neighbour_agreement": "Neighbour agreement",
+    "recall_at_1": "Recall@1",
+    "reference_recall_at_1": "Oracle's recall@1",
+}
+
+
+def parity(study: Study) -> Section:
+    # The space keeps an engine that is called "Workload" out of the first column.
+    grid = [{"Workload": study.names[r.id], **{f"{c.engine} ": _mark(c) for c in r.cases}} for r in study.records]
+    return section(
+        "Parity",
+        "Every timed pass is checked against the float64 oracle: its sites, its overall error and its worst row.",
+        table("Parity grid", grid, "With the largest relative L2 error of any pass, or the first layer to diverge."),
+        table(
+            "Task-level agreement",
+            _scores(study),
+            "Agreement is with the oracle's own decisions. With untrained weights, mIoU and recall say nothing about "
+            "a model's quality, only whether the engine and the oracle score alike.",
+        ),
+        table("Errors and tolerances", _errors(study), folded=True),
+    )
+
+
+def _status(case: Case, detail: str = "") -> Cell:
+    text = case.status.replace("_", " ") + detail
+    return Cell(text, tone="good" if case.status == "ok" else "quiet" if case.status.startswith("un") else "bad")
+
+
+def _mark(case: Case) -> Cell:
+    if case.status == "ok" and case.parity and case.parity.rel_l2 is not None:
+        return _status(case, f" {case.parity.rel_l2:.1e}")
+    if case.diagnosis and case.diagnosis.layer:
+        return _status(case, f" at {case.diagnosis.layer} ({case.diagnosis.fault})")
+    return _status(case)
+
+
+def _error(value: float | None) -> Cell | None:
+    return None if value is None else Cell(f"{value:.1e}", value)
+
+
+def _errors(study: Study) -> Iterator[Row]:
+    for record in study.records:
+        for case in record.cases:
+            if facts := case.parity:
+                found = case.diagnosis
+                yield {
+                    **study.row(record, case),
+                    "Status": _status(case),
+                    "Passes checked": facts.passes,
+                    "Relative L2": _error(facts.rel_l2),
+                    "L2 limit": _error(facts.rel_l2_limit),
+                    "Worst row": _error(facts.worst_row),
+                    "Row limit": _error(facts.worst_row_limit),
+                    "First to diverge": found.layer if found else None,
+                    "Differs from itself": ("yes" if found.unstable else "no") if found else None,
+                    "Detail": found.detail if found else None,
+                }
+
+
+def _scores(study: Study) -> Iterator[Row]:
+    for one in study.passed:
+        if one.case.task:
+            yield {
+                **study.row(one.record, one.case),
+                "Weights": one.record.workload.weights or "untrained",
+                **{SCORES.get(name, name): Cell(f"{score:.4f}", score) for name, score in one.case.task.items()},
+            }
+
+
+def failures(study: Study) -> Section:
+    failed = [(record, case) for record in study.records for case in record.cases if case.status != "ok"]
+    rows: list[Row] = []
+    for alike in grouped(failed, lambda pair: (pair[1].engine, pair[1].status, pair[1].reason)):
+        case, workloads = alike[0][1], ", ".join(study.names[record.id] for record, _ in alike)
+        rows.append({"Engine": study.engine(case.engine), "Status": _status(case), "Why": case.reason, "On": workloads})
+    return section("What has no result", "None of these has a speed anywhere in this report.", table("Reasons", rows))

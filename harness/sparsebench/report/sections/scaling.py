@@ -1,0 +1,72 @@
+"""Latency along a sweep."""
+
+from __future__ import annotations
+
+import math
+
+from sparsebench.analysis.results import conditions
+from sparsebench.analysis.standings import grouped, machine
+from sparsebench.records import Record
+from sparsebench.report.content import Chart, Plot, Section, Series, section
+from sparsebench.report.study import MOST_PANELS, Study
+
+AXES = {"voxel_size": "voxel size", "batch": "batch size", "threads": "thread count", "points": "point count"}
+MOST_TICKS = 5
+
+
+def _sweep(record: Record) -> tuple[str, float]:
+    assert record.sweep is not None
+    return record.sweep
+
+
+def axis_name(record: Record) -> str:
+    return AXES.get(_sweep(record)[0], _sweep(record)[0])
+
+
+def curves(records: list[Record]) -> list[list[Record]]:
+    """Records that differ only in the swept value, in its order; of two at one value, the later."""
+
+    def rest(record: Record) -> tuple[object, ...]:
+        axis, facts = _sweep(record)[0], conditions(record)
+        sizes = {
+            "threads": record.threads,
+            "batch": record.batch,
+            "voxel_size": repr(record.workload.voxels.get("size")),
+        }
+        fixed = [value for name, value in sizes.items() if name != axis]
+        model = record.workload.name, facts["network"], facts["weights"], record.precision
+        return axis, machine(record), *model, *fixed, record.input.frames[0].samples[0]
+
+    swept = sorted((record for record in records if record.sweep), key=lambda one: (_sweep(one), one.created))
+    return [list({record.sweep: record for record in curve}.values()) for curve in grouped(swept, rest)]
+
+
+def scaling(study: Study) -> Section:
+    drawn = [curve for curve in curves(study.records) if study.legend(curve)][-MOST_PANELS:]
+    return section(
+        "Scaling",
+        "Each value is a measurement of its own, and has its rows in the tables above.",
+        Chart(
+            "scaling",
+            "Median latency with its interval, on logarithmic axes. A line breaks where its engine has no result.",
+            [_plot(study, curve) for curve in drawn],
+            study.legend(record for curve in drawn for record in curve),
+        ),
+    )
+
+
+def _plot(study: Study, curve: list[Record]) -> Plot:
+    values = [_sweep(record)[1] for record in curve]
+    passed = [one for record in curve for one in study.rankings[record.id]]
+    series = []
+    for ones in grouped(passed, lambda one: one.case.engine):
+        medians = {_sweep(one.record)[1]: one.figures.latency_ms for one in ones}
+        points = [(value, medians[value].estimate if value in medians else math.nan) for value in values]
+        series.append(Series(study.looks[ones[0].case.engine], points, intervals=list(medians.items())))
+    room = math.log(values[-1] / values[0]) / (MOST_TICKS + 1)
+    ticks = values[:1]
+    for value in values[1:]:
+        ticks += [value] * (math.log(value / ticks[-1]) >= room)
+    title = study.names[curve[0].id].replace(f" {_sweep(curve[0])[0]}={values[0]:g}", "", 1)
+    labels = {value: f"{value / 1000:g}k" if value >= 1000 else f"{value:g}" for value in ticks}
+    return Plot(title, axis_name(curve[0]), "median ms", series, labels, logarithmic=True)

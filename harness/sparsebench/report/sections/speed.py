@@ -1,0 +1,156 @@
+"""Latency, speed-ups, sustained runs, and other people's ratios beside ours."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+
+from sparsebench.analysis import stats
+from sparsebench.analysis.caveats import hardware
+from sparsebench.analysis.results import speedup, stacks_differ
+from sparsebench.analysis.standings import Passed, family, grouped, machine, mean_speedups
+from sparsebench.cli.tables import number
+from sparsebench.records import Case, Record
+from sparsebench.report.content import Bar, Bars, Cell, Chart, Look, Row, Section, ratio_cell, section, span, table
+from sparsebench.report.study import Study
+
+TAILS = {"p90": Look("#1c2430", "o"), "p99": Look("#1c2430", "D")}
+
+
+def latency(study: Study) -> Section:
+    charted = [record for record in study.charted if study.rankings[record.id]]
+    panels = [Bars(study.names[record.id], _bars(study, record)) for record in charted]
+    drawn = {look for panel in panels for bar in panel.bars for _, look in bar.tails}
+    return section(
+        "Latency",
+        "One frame, from voxels on the device to outputs on the device, with its kernel maps rebuilt. "
+        "Engines are ranked only against those that took turns with them.",
+        Chart(
+            "latency",
+            "Median latency; shorter is better. The line is the median's interval. Each panel has its own scale.",
+            panels,
+            {name: look for name, look in TAILS.items() if look in drawn},
+        ),
+        table(
+            "Latency and speed-up",
+            (_row(study, one) for one in study.passed),
+            "A speed-up whose interval includes 1 is a tie. It pairs neighbouring passes, so it can be certain where "
+            "the medians' intervals overlap. p90 needs 10 passes and p99 needs 100. A dash is what was not measured.",
+        ),
+        table(
+            "Geometric mean of speed-ups",
+            _means(study),
+            "Only over the workloads that all the compared engines passed.",
+        ),
+        table(
+            "Sustained runs",
+            _sustained(study),
+            "One engine alone, from points to outputs, paced at the sensor's rate.",
+        ),
+    )
+
+
+def bar(study: Study, record: Record, case: Case, label: str) -> Bar:
+    figures = next((one.figures for one in study.rankings[record.id] if one.case is case), None)
+    if figures is None:
+        return Bar(label, case.status.replace("_", " "))
+    median = figures.latency_ms
+    tails = [(ms, look) for ms, look in zip((figures.p90_ms, figures.p99_ms), TAILS.values(), strict=True) if ms]
+    return Bar(label, f"{number(median.estimate)} ms", [(median.estimate, study.looks[case.engine])], median, tails)
+
+
+def _bars(study: Study, record: Record) -> list[Bar]:
+    cases = [one.case for one in study.rankings[record.id]] + [case for case in record.cases if case.status != "ok"]
+    return [bar(study, record, case, case.engine) for case in cases]
+
+
+def _row(study: Study, one: Passed) -> Row:
+    figures = one.figures
+    return {
+        **study.row(one.record, one.case),
+        "Rank": figures.rank,
+        "Median ms": figures.latency_ms.estimate,
+        "Interval ms": Cell(span(figures.latency_ms), figures.latency_ms.low),
+        "p90 ms": figures.p90_ms,
+        "p99 ms": figures.p99_ms,
+        "Speed-up": Cell("baseline", 1, "quiet")
+        if figures.baseline == one.case.engine
+        else ratio_cell(figures.speedup),
+        "Over": figures.baseline,
+        "Frames": len(one.record.input.frames),
+        "Passes": figures.passes,
+        "First call ms": figures.first_call_ms,
+        "Tuning ms": figures.tuning_ms,
+    }
+
+
+def _means(study: Study) -> Iterator[Row]:
+    def kind(record: Record) -> tuple[object, ...]:
+        return machine(record), record.precision, record.threads, frozenset(case.engine for case in record.cases)
+
+    for records in grouped(study.unswept, kind):
+        once = {record.workload.name: record for record in sorted(records, key=lambda record: record.created)}
+        if means := mean_speedups(list(once.values()), study.baseline):
+            for engine, ratio in means.speedups.items():
+                yield {
+                    "Target": f"{records[0].target}: {hardware(records[0])}",
+                    "Precision": records[0].precision,
+                    "Engine": study.engine(engine),
+                    "Speed-up": ratio_cell(ratio),
+                    "Over": means.baseline,
+                    "Workloads": ", ".join(study.names[record.id] for record in means.counted),
+                    "Left out": ", ".join(study.names[record.id] for record in means.left_out),
+                    "Note": "crosses versions of torch or CUDA" * any(map(stacks_differ, means.counted)),
+                }
+
+
+def _sustained(study: Study) -> Iterator[Row]:
+    for one in study.passed:
+        if (run := one.case.sustained) and run.samples_ms:
+            yield {
+                **study.row(one.record, one.case),
+                "Rate Hz": run.rate_hz,
+                "Frames": len(run.samples_ms),
+                "Missed deadlines": Cell(
+                    f"{run.missed_deadlines:,}", run.missed_deadlines, "bad" if run.missed_deadlines else "good"
+                ),
+                "Median ms": statistics.median(run.samples_ms),
+                "p90 ms": stats.percentile(run.samples_ms, 90),
+                "p99 ms": stats.percentile(run.samples_ms, 99),
+                "Worst ms": max(run.samples_ms),
+            }
+
+
+def published(study: Study) -> Section:
+    sources = dict.fromkeys(record.published.source for record in study.records if record.published)
+    return section(
+        "Published figures",
+        "These were measured by others, on another data set and another machine. Compare the pattern, not the values.",
+        *(table(f"From {source}", _published(study, source)) for source in sources),
+    )
+
+
+def _published(study: Study, source: str) -> Iterator[Row]:
+    for record in study.records:
+        if not record.published or record.published.source != source:
+            continue
+        ours = {family(case.engine): case for case in record.cases}
+        for device, speeds in record.published.speeds.items():
+            cases = {engine: case for engine in speeds if (case := ours.get(family(engine)))}
+            shared = [engine for engine, case in cases.items() if case.status == "ok" and speeds[engine] > 0]
+            base = next((one for one in shared if cases[one].engine == study.baseline), shared[0] if shared else None)
+            for engine, speed in speeds.items():
+                here = Cell(cases[engine].status if engine in cases else "not run", tone="quiet")
+                if engine == base:
+                    here = Cell("baseline", 1, "quiet")
+                elif base and engine in shared:
+                    here = ratio_cell(speedup(record, cases[engine], cases[base]))
+                yield {
+                    "Workload": study.names[record.id],
+                    "Engine": study.engine(cases[engine].engine) if engine in cases else engine,
+                    "Their device": device,
+                    "Speed as published": speed,
+                    "Their speed-up": Cell(f"{speed / speeds[base]:.2f}x", speed / speeds[base]) if base else None,
+                    "Our speed-up": here,
+                    "Over": base,
+                }

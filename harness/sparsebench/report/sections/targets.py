@@ -1,0 +1,46 @@
+"""One workload on several machines."""
+
+from __future__ import annotations
+
+from sparsebench.analysis.caveats import hardware
+from sparsebench.analysis.results import label
+from sparsebench.analysis.standings import grouped, machine, question
+from sparsebench.records import Record
+from sparsebench.report.content import Bars, Cell, Chart, Row, Section, section, table
+from sparsebench.report.sections.speed import bar
+from sparsebench.report.study import MOST_PANELS, Study
+
+
+def targets(study: Study) -> Section:
+    by_age = sorted(study.unswept, key=lambda record: record.created)
+    places = grouped(by_age, lambda record: record.target)
+    crowded = {records[0].target for records in places if len(set(map(machine, records))) > 1}
+
+    def place(record: Record) -> str:
+        return record.target + f" ({hardware(record)}, {record.host.hardware.cores} cores)" * (record.target in crowded)
+
+    panels: list[Bars] = []
+    rows: list[Row] = []
+    for records in grouped(by_age, lambda record: question(record, "target", "hardware", "threads", "precision")):
+        if len(set(map(machine, records))) < 2:
+            continue
+        latest = {(c.engine, r.precision, place(r)): (r, c) for r in records for c in r.cases}
+        bars = {key: bar(study, *latest[key], f"{key[2]}, {key[1]}: {key[0]}") for key in latest}
+        if drawn := [bars[key] for key in sorted(bars, key=lambda key: (key[2], key[1])) if bars[key].parts]:
+            panels.append(Bars(label(records[0]), drawn))
+        for keys in grouped(bars, lambda key: key[:2]):
+            medians = {
+                f"{key[2]} ms": median.estimate
+                if (median := bars[key].interval)
+                else Cell(bars[key].text, tone="quiet")
+                for key in keys
+            }
+            rows.append(
+                {"Workload": label(records[0]), "Engine": study.engine(keys[0][0]), "Precision": keys[0][1], **medians}
+            )
+    return section(
+        "Targets side by side",
+        "The same network, weights and frames on each machine. These are separate runs, so they are not ranked.",
+        Chart("targets", "Median latency on each target, with its interval and tails.", panels[-MOST_PANELS:], {}),
+        table("Median latency by target", rows),
+    )

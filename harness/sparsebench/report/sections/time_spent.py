@@ -1,0 +1,103 @@
+"""Where the time goes: by stage, by kernel map and by layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sparsebench.analysis.results import layer_times
+from sparsebench.analysis.stages import STAGES, gflops, stage_times
+from sparsebench.analysis.standings import Passed
+from sparsebench.cli.tables import number
+from sparsebench.records import Record
+from sparsebench.report.content import Bar, Bars, Chart, Look, Plot, Row, Section, Series, section, table
+from sparsebench.report.study import Study
+
+# Told apart by lightness, and none of them an engine's colour.
+LOOKS = dict(zip(STAGES, map(Look, ("#c9b79c", "#1f2a3a", "#8494a8", "#6b5537", "#cfd6df")), strict=True))
+
+
+def time_spent(study: Study) -> Section:
+    charted = [record for record in study.charted if study.rankings[record.id]]
+    profiled = [record for record in charted if any(_series(study, record))]
+    return section(
+        "Where the time goes",
+        "Kernel maps and layers are timed in passes of their own, on the frame of median size, so the stages need not "
+        "add up to the latency. Voxelisation is the same code for every engine, and is not part of the latency.",
+        Chart(
+            "stages",
+            "A frame's time by stage. Each panel has its own scale.",
+            [Bars(study.names[record.id], list(map(_bar, study.rankings[record.id]))) for record in charted],
+            LOOKS,
+        ),
+        table(
+            "Stages",
+            (_row(study, one) for one in study.passed),
+            "Where an engine's kernel maps could not be timed, they are inside its convolution time. GFLOP/s counts "
+            "useful work only, two operations for each pair of sites and pair of channels, over the layers' time.",
+        ),
+        Chart(
+            "layers",
+            "Each layer's time, with the kernel map that it builds.",
+            [_plot(study, record) for record in profiled],
+            study.legend(profiled),
+        ),
+        table("Kernel maps, each under the layer that builds it", _maps(study, charted), folded=True),
+        *(table(f"Layers of {study.names[one.id]}", _layers(study, one), folded=True) for one in profiled),
+    )
+
+
+def _bar(one: Passed) -> Bar:
+    times = stage_times(one)
+    parts = [(ms, LOOKS[stage]) for stage, ms in times.items() if ms]
+    total = f"{number(sum(ms for ms, _ in parts))} ms"
+    if times["Convolution"] is None:
+        return Bar(one.case.engine, "no full profile")
+    return Bar(one.case.engine, f"maps not split, {total}" if times["Kernel maps"] is None else total, parts)
+
+
+def _row(study: Study, one: Passed) -> Row:
+    times, layers = layer_times(one.case), one.record.layers
+    return {
+        **study.row(one.record, one.case),
+        **{f"{stage} ms": ms for stage, ms in stage_times(one).items()},
+        "Maps built": one.case.kernel_maps,
+        "GFLOP/s": gflops(sum(layer.flops for layer in layers), sum(times.get(layer.name, 0) for layer in layers)),
+        "Host's dense GFLOP/s": one.case.dense_gflops,
+    }
+
+
+def _series(study: Study, record: Record) -> Iterator[Series]:
+    for one in study.rankings[record.id]:
+        times = layer_times(one.case)
+        if points := [(i, times[layer.name]) for i, layer in enumerate(record.layers, 1) if layer.name in times]:
+            yield Series(study.looks[one.case.engine], points, "steps")
+
+
+def _plot(study: Study, record: Record) -> Plot:
+    count = len(record.layers)
+    ticks = {float(i): str(i) for i in (1, (count + 1) // 2, count)}
+    return Plot(study.names[record.id], "layer", "ms", list(_series(study, record)), ticks)
+
+
+def _maps(study: Study, records: list[Record]) -> Iterator[Row]:
+    for record in records:
+        times = {one.case.engine: layer_times(one.case, maps_only=True) for one in study.rankings[record.id]}
+        for layer in dict.fromkeys(layer for by_layer in times.values() for layer in by_layer):
+            spent = {f"{engine} ms": by_layer.get(layer) for engine, by_layer in times.items()}
+            yield {"Workload": study.names[record.id], "Layer": layer, **spent}
+
+
+def _layers(study: Study, record: Record) -> Iterator[Row]:
+    times = {one.case.engine: layer_times(one.case) for one in study.rankings[record.id]}
+    for index, layer in enumerate(record.layers, 1):
+        yield {
+            "No.": index,
+            "Layer": layer.name,
+            "Kind": layer.kind,
+            "Channels": f"{layer.in_channels}→{layer.out_channels}",
+            "Sites": layer.sites,
+            "Pairs": layer.pairs,
+            "MFLOP": layer.flops / 1e6,
+            **{f"{engine} ms": ms.get(layer.name) for engine, ms in times.items()},
+            **{f"{engine} GFLOP/s": gflops(layer.flops, ms.get(layer.name)) for engine, ms in times.items()},
+        }

@@ -1,0 +1,118 @@
+"""The records that a report shows, with one name for each and one look for each engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sparsebench import store
+from sparsebench.analysis.caveats import counted, hardware
+from sparsebench.analysis.history import History, histories
+from sparsebench.analysis.results import label
+from sparsebench.analysis.standings import Passed, current, grouped, question, ranking
+from sparsebench.common.errors import InputError
+from sparsebench.records import Case, Record
+from sparsebench.report.content import Cell, Look, Row
+
+MOST_RECORDS, MOST_PANELS = 300, 24
+# Okabe and Ito's palette, then some of Tol's muted one. Markers differ too, and repeat at another period.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#000000")
+MARKERS = "osD^vPX"
+DISTINCTIONS: tuple[Callable[[Record], str], ...] = (
+    hardware,
+    lambda record: counted(record.threads, "thread"),
+    lambda record: f"batch {record.batch}",
+    lambda record: record.workload.weights or "untrained",
+    lambda record: "simulated" if record.input.simulated else Path(record.input.frames[0].samples[0]).name,
+    lambda record: counted(record.input.frames[record.input.typical_frame].voxels, "voxel"),
+    lambda record: record.command.removeprefix("sparsebench ").partition(" ")[0],
+    lambda record: f"{record.created:%Y-%m-%d %H:%M}",
+    lambda record: record.id,
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    stored: int
+    left_out: int  # current, but beyond MOST_RECORDS
+    records: list[Record]
+    histories: list[History]
+    baseline: str | None
+    rankings: dict[str, list[Passed]]  # by record id, as are names
+    names: dict[str, str]
+    looks: dict[str, Look]
+
+    @property
+    def unswept(self) -> list[Record]:
+        return [record for record in self.records if not record.sweep]
+
+    @property
+    def charted(self) -> list[Record]:
+        """The records that get a panel of their own."""
+        recent = {record.id for record in sorted(self.unswept, key=lambda record: record.created)[-MOST_PANELS:]}
+        return [record for record in self.unswept if record.id in recent]
+
+    @property
+    def passed(self) -> list[Passed]:
+        return [one for record in self.records for one in self.rankings[record.id]]
+
+    def engine(self, name: str) -> Cell:
+        return Cell(name, look=self.looks[name])
+
+    def row(self, record: Record, case: Case) -> Row:
+        """The columns that begin most tables."""
+        return {"Workload": self.names[record.id], "Engine": self.engine(case.engine)}
+
+    def legend(self, records: Iterable[Record]) -> dict[str, Look]:
+        return {c.engine: self.looks[c.engine] for record in records for c in record.cases if c.status == "ok"}
+
+
+def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
+    outlines = {record.id: (path, _outline(record)) for path in paths for record in store.load([path])}
+    if not outlines:
+        raise InputError(f"every record in {root} is damaged; `sparsebench run` makes new ones")
+    everything = sorted((record for _, record in outlines.values()), key=lambda record: record.created)
+    latest = current(everything)
+    records = store.load(outlines[record.id][0] for record in latest[-MOST_RECORDS:])
+    records.sort(key=lambda one: (one.target, hardware(one), one.workload.name, one.sweep or ("", 0), one.precision))
+    engines = dict.fromkeys(case.engine for record in records for case in record.cases)
+    if baseline is not None and baseline not in engines:
+        raise InputError(f"--baseline {baseline} is not in the newest results; choose one of {', '.join(engines)}")
+    # By first appearance, so that a later run does not recolour the engines; those still shown choose first.
+    seen = dict.fromkeys(case.engine for record in everything for case in record.cases)
+    order = sorted(seen, key=lambda engine: engine not in engines)
+    asked = set(map(question, records))
+    return Study(
+        stored=len(everything),
+        left_out=len(latest) - len(records),
+        records=records,
+        histories=histories(record for record in everything if question(record) in asked),
+        baseline=baseline,
+        rankings={record.id: ranking(record, baseline) for record in records},
+        names=_names(records),
+        looks={name: Look(COLOURS[i % len(COLOURS)], MARKERS[i % len(MARKERS)]) for i, name in enumerate(order)},
+    )
+
+
+def _outline(record: Record) -> Record:
+    """Without the detail that history does not need: a long one would take gigabytes."""
+    record.input.top_down, record.layers = [], []
+    for case in record.cases:
+        for process in case.processes:
+            process.layer_ms, process.map_ms_by_layer = {}, {}
+    return record
+
+
+def _names(records: list[Record]) -> dict[str, str]:
+    """As short as tells the records apart."""
+    targets, precisions = {record.target for record in records}, {record.precision for record in records}
+    names = {
+        one.id: label(one) + f" {one.precision}" * (len(precisions) > 1) + f" on {one.target}" * (len(targets) > 1)
+        for one in records
+    }
+    for distinction in DISTINCTIONS:
+        for namesakes in grouped(records, lambda record: names[record.id]):
+            if len(set(map(distinction, namesakes))) > 1:
+                names.update({record.id: f"{names[record.id]}, {distinction(record)}" for record in namesakes})
+    return names
