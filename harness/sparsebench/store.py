@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -14,6 +15,12 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
 from sparsebench.locations import RESULTS
 from sparsebench.records import FORMAT_VERSION, Record
+
+_HEAD = re.compile(
+    rb'\{"format_version":%d,.*?"created":"(?P<created>[^"]*Z)".*?(?P<subject>"target":.*?"input":\{"digest":"[^"]*)'
+    % FORMAT_VERSION
+)
+_ENGINE = re.compile(rb'\{"engine":"([^"@\\]*(?:\\.[^"@\\]*)*)')
 
 
 def _folder(target: str, workload: str) -> Path:
@@ -46,6 +53,10 @@ def own_paths(root: Path = RESULTS) -> list[Path]:
     return paths
 
 
+def all_damaged(root: Path) -> InputError:
+    return InputError(f"every record in {root} is damaged; `sparsebench run` makes new ones")
+
+
 def load_all(root: Path = RESULTS) -> list[Record]:
     records = load(record_paths(root))
     if not records:
@@ -65,6 +76,35 @@ def load(paths: Iterable[Path]) -> list[Record]:
         else:
             records[record.id] = record
     return sorted(records.values(), key=lambda record: record.created)
+
+
+def load_recent(paths: Iterable[Path]) -> list[Record]:
+    """As `load`, but of records that put the same engines, at any version, to the same question, only the last."""
+    repeats: dict[object, list[tuple[datetime, Path]]] = {}
+    for path in paths:
+        question, created = _skim(path) or (path, datetime.min)
+        repeats.setdefault(question, []).append((created, path))
+    newest_first = (sorted(alike, reverse=True) for alike in repeats.values())
+    found = (next((record for _, path in alike for record in load([path])), None) for alike in newest_first)
+    return sorted({record.id: record for record in found if record}.values(), key=lambda record: record.created)
+
+
+def _skim(path: Path) -> tuple[object, datetime] | None:
+    """A record's question and date, cut out of the bytes that `add` wrote: parsing takes twenty times as long.
+
+    None for a file laid out in any other way, which may be damaged, and so has to be parsed.
+    """
+    try:
+        text = path.read_bytes()
+        head = _HEAD.match(text)
+        if not head or not text.endswith(b"}]}\n") or b"\0" in text:
+            return None
+        start = text.index(b'},"precision":', head.end())
+        end = text.index(b',"voxelise_ms":', start)
+        question = head["subject"], text[start:end], *_ENGINE.findall(text, end)
+        return question, datetime.fromisoformat(head["created"].decode())
+    except (OSError, ValueError):
+        return None
 
 
 def _parse(path: Path) -> Record:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import typer
 
 from sparsebench import terminal
-from sparsebench.cli import compare, doctor, infer, inspect, listing, results, run
+from sparsebench.cli import compare, doctor, infer, inspect, listing, recommend, results, run
 
 app = typer.Typer(
     help="Benchmark sparse-convolution engines on the same networks. A speed counts only if the answer was right.",
@@ -18,6 +18,7 @@ for command in (
     run.run,
     compare.compare,
     results.report,
+    recommend.recommend,
     results.export,
     infer.infer,
     inspect.inspect,

@@ -35,4 +35,6 @@ def export(
 
     if format not in WRITERS:
         raise unknown("format", format, WRITERS)
-    WRITERS[format](store.load_all(results), sys.stdout)
+    if not (records := store.load(store.own_paths(results))):
+        raise store.all_damaged(results)
+    WRITERS[format](records, sys.stdout)

@@ -34,7 +34,6 @@ DISTINCTIONS: tuple[Callable[[Record], str], ...] = (
 
 @dataclass(frozen=True)
 class Study:
-    stored: int
     left_out: int  # current, but beyond MOST_RECORDS
     records: list[Record]
     histories: list[History]
@@ -71,7 +70,7 @@ class Study:
 def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
     outlines = {record.id: (path, _outline(record)) for path in paths for record in store.load([path])}
     if not outlines:
-        raise InputError(f"every record in {root} is damaged; `sparsebench run` makes new ones")
+        raise store.all_damaged(root)
     everything = sorted((record for _, record in outlines.values()), key=lambda record: record.created)
     latest = current(everything)
     records = store.load(outlines[record.id][0] for record in latest[-MOST_RECORDS:])
@@ -84,7 +83,6 @@ def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
     order = sorted(seen, key=lambda engine: engine not in engines)
     asked = set(map(question, records))
     return Study(
-        stored=len(everything),
         left_out=len(latest) - len(records),
         records=records,
         histories=histories(record for record in everything if question(record) in asked),

@@ -1,0 +1,132 @@
+"""Choosing an engine from stored results."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sparsebench.cli.options import Json
+from sparsebench.cli.results import Results
+from sparsebench.common.errors import InputError
+
+if TYPE_CHECKING:
+    from sparsebench.analysis.recommend import Option, Recommendation
+    from sparsebench.records import Record
+
+EXIT_CODES = {"none fits": 1, "cannot tell": 3}
+
+
+def _limit(metavar: str, text: str, most: float | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, min=0, max=most)
+
+
+def _only(what: str) -> Any:
+    return typer.Option(metavar="NAME", help=f"Consider only this {what}; repeatable.")
+
+
+def recommend(
+    workload: Annotated[list[str] | None, _only("workload")] = None,
+    target: Annotated[list[str] | None, _only("target")] = None,
+    precision: Annotated[list[str] | None, _only("precision")] = None,
+    max_latency_ms: Annotated[float | None, _limit("MS", "The deadline from points to outputs.")] = None,
+    percentile: Annotated[
+        int, typer.Option(metavar="P", min=50, max=99, help="The percentile that must meet the deadline.")
+    ] = 50,
+    min_fps: Annotated[float | None, _limit("N", "Frames a second, one after another, from points.")] = None,
+    max_memory_mb: Annotated[float | None, _limit("MB", "For the whole process.")] = None,
+    max_energy_mj: Annotated[float | None, _limit("MJ", "For a frame; no result holds energy yet.")] = None,
+    max_rel_l2: Annotated[
+        float | None, _limit("E", "Accuracy budget: the error against float64. Any budget lets precisions compete.")
+    ] = None,
+    min_agreement: Annotated[
+        float | None, _limit("SHARE", "Accuracy budget: labels or nearest neighbours equal to the oracle's.", 1)
+    ] = None,
+    max_score_drop: Annotated[
+        float | None, _limit("D", "Accuracy budget: mIoU or recall@1 lost against the oracle.", 1)
+    ] = None,
+    results: Results = Path("results"),
+    as_json: Json = False,
+) -> None:
+    """Choose an engine from stored results.
+
+    Exit 0: every workload has a choice or a tie; 1: none fits on some; 2: bad usage; 3: cannot tell.
+    """
+    flags = dict(locals())
+    from sparsebench import store
+    from sparsebench.analysis import recommend as choosing
+    from sparsebench.analysis.limits import Limits
+    from sparsebench.cli.tables import print_line
+
+    limits = Limits(**{field.name: flags[field.name] for field in fields(Limits)})
+    for name, value in asdict(limits).items():
+        if value is not None and not math.isfinite(value):
+            raise InputError(f"--{name.replace('_', '-')} is {value}; give a number, or leave the flag out")
+    if not (records := store.load_recent(store.own_paths(results))):
+        raise store.all_damaged(results)
+    found = choosing.recommend(_narrowed(records, target, workload, precision), limits)
+    if as_json:
+        content = {"measured": choosing.MEASURED, "limits": asdict(limits), "recommendations": list(map(asdict, found))}
+        print(json.dumps(content, indent=1))
+    else:
+        lines = [line for one in found for line in (*_lines(one, limits.percentile), "")]
+        if len({precision for one in found for precision in one.precisions}) > 1 and not limits.budgets_accuracy:
+            lines.append("Precisions compete only under an accuracy budget, such as --max-rel-l2.")
+        print_line("\n".join([*lines, choosing.MEASURED]))
+    raise typer.Exit(min((EXIT_CODES[one.outcome] for one in found if one.outcome in EXIT_CODES), default=0))
+
+
+def _narrowed(records: list[Record], *wanted: list[str] | None) -> list[Record]:
+    """By target, workload and precision. A sweep counts only where its workload was not also run as it is."""
+
+    def names(record: Record) -> tuple[str, str, str]:
+        return record.target, record.workload.name, record.precision
+
+    for index, (flag, values) in enumerate(zip(("target", "workload", "precision"), wanted, strict=True)):
+        held = sorted({names(record)[index] for record in records})
+        if absent := [value for value in values or [] if value not in held]:
+            raise InputError(f"no result matches --{flag} {absent[0]}; choose among {', '.join(held)}, or run it first")
+        records = [record for record in records if not values or names(record)[index] in values]
+    unswept = {names(record) for record in records if not record.sweep}
+    return [record for record in records if not record.sweep or names(record) not in unswept]
+
+
+def _lines(one: Recommendation, percentile: int) -> list[str]:
+    from sparsebench.analysis.caveats import counted, listed
+
+    names = listed([_name(option) for option in one.best])
+    headlines = {"choice": f"use {names}", "tie": f"tie between {names}"}
+    basis = [one.hardware, "/".join(one.precisions), counted(one.threads, "thread"), f"batch {one.batch}"]
+    basis += [f"{counted(one.frames, 'frame')} of about {one.voxels:,} voxels", *one.labels]
+    lines = [f"{one.workload} on {one.target}: {headlines.get(one.outcome, one.outcome)}", f"  ({', '.join(basis)})"]
+    for option in one.best:
+        settings = ", ".join(f"{key}={value}" for key, value in option.settings.items())
+        lines += [f"  {_figures(option, percentile)}", *[f"    settings: {settings}"] * bool(settings)]
+    if one.runner_up:
+        lines.append(f"  runner-up: {_figures(one.runner_up, percentile)}")
+    lines += [f"  slower: {_figures(option, percentile)}" for option in one.slower]
+    for out in one.excluded:
+        lines.append(f"  excluded: {out.engine} in {out.precision}: {' '.join('; '.join(out.reasons).split())}")
+    return lines + [f"  note: {note}" for note in one.notes]
+
+
+def _name(option: Option) -> str:
+    version = f" {option.version}" if option.version and "@" not in option.engine else ""
+    return f"{option.engine}{version} in {option.precision}"
+
+
+def _figures(option: Option, percentile: int) -> str:
+    from sparsebench.cli.tables import number
+
+    source = f"a sustained run of {option.samples} frames" if option.sustained else f"{option.samples} passes"
+    time = f"{number(option.frame_ms)} ms" if option.frame_ms else "unknown"
+    facts = [f"p{percentile} {time} and {number(option.fps)} fps from points to outputs, over {source}"]
+    if option.process_mb is not None:
+        facts.append(f"{number(option.process_mb)} MB in all")
+    if ratio := option.time_ratio:
+        facts.append(f"takes {ratio.estimate:.2f} times as long ({ratio.low:.2f} to {ratio.high:.2f})")
+    return f"{_name(option)}: {'; '.join(facts)}"
