@@ -19,6 +19,7 @@ from sparsebench.worker.placement import Placement
 class Spconv(Adapter):
     package = "spconv"
     fuses_on: tuple[str, ...] = ("cuda",)  # the CPU kernels assert on a bias or an activation
+    in_kernel = frozenset({"bias", "relu"})  # of what its modules take on, the parts that need no second pass
     precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
     defaults: ClassVar = {"algorithm": None, "large_kernel_fast_algo": False, "fp32_accum": None}
 
@@ -29,7 +30,8 @@ class Spconv(Adapter):
         self.constants = constants
         self.constants.SPCONV_ALLOW_TF32 = precision == "tf32"  # separate from torch's own flag
         self.algorithm = self.settings["algorithm"] and self.choice("algorithm", self.engine.ConvAlgo)
-        if device.type not in self.fuses_on:
+        self.cpu_kernels = device.type not in self.fuses_on
+        if self.cpu_kernels:
             if self.algorithm not in (None, self.engine.ConvAlgo.Native):
                 raise Unsupported("on CPU spconv has only the Native algorithm")
             self.algorithm = self.engine.ConvAlgo.Native
@@ -40,7 +42,7 @@ class Spconv(Adapter):
         if not len(coords):
             raise Unsupported("spconv raises on a tensor with no sites")
         # Its CPU hash table keeps 32 bits of each cell's number; on CUDA it widens the keys itself.
-        limit = (2**32 if self.device.type == "cpu" else 2**63) // level.batch_size
+        limit = (2**32 if self.cpu_kernels else 2**63) // level.batch_size
         shape = level.shape
         if shape is None:  # spconv takes no negative coordinates
             coords, shape = self.placement.onto_grid(coords, level, limit)
@@ -64,17 +66,21 @@ class Spconv(Adapter):
         return self._calling(self._module(layer), layer)
 
     def unit(self, layer: Layer) -> Compute:
-        if self.device.type not in self.fuses_on or layer.geometry.volume == 1 or layer.bias is None:
+        if self.cpu_kernels or layer.geometry.volume == 1 or layer.bias is None:
             return super().unit(layer)
         module = self._module(layer)
+        if module.algo == self.engine.ConvAlgo.Native:  # skips its bias and ReLU if no site has a neighbour
+            return super().unit(layer)
         module.bias = torch.nn.Parameter(layer.bias, requires_grad=False)
         plain, rectified = module.act_type, type(module.act_type).ReLU
         convolve = self._calling(module, layer)
-        self.fused |= {"bias", "relu"}
+        # With split masks it rectifies each half's partial sum.
+        can_rectify = layer.relu and module.algo != self.engine.ConvAlgo.MaskSplitImplicitGemm
+        self.fused |= self.in_kernel if can_rectify else {"bias"}
 
         def compute(x: Any, source: Level, target: Level, residual: torch.Tensor | None) -> Any:
             # Given a residual, spconv would rectify before adding it as well as after.
-            fuse_relu = layer.relu and residual is None
+            fuse_relu = can_rectify and residual is None
             module.act_type = rectified if fuse_relu else plain
             y = convolve(x, source, target)
             finish(y.features, None, residual, layer.relu and not fuse_relu)
@@ -85,6 +91,7 @@ class Spconv(Adapter):
     def _module(self, layer: Layer) -> Any:
         geometry, (out_channels, in_channels) = layer.geometry, layer.weight.shape[:2]
         self.placement.add(geometry)
+        too_large = self.algorithm == self.engine.ConvAlgo.MaskSplitImplicitGemm and geometry.volume > 32
         module = self.engine.conv.SparseConvolution(
             geometry.dims,
             in_channels,
@@ -95,7 +102,7 @@ class Spconv(Adapter):
             bias=False,
             subm=geometry.kind == "subm",
             inverse=geometry.kind == "transposed",
-            algo=self.algorithm,
+            algo=None if too_large else self.algorithm,  # it splits only a mask of one 32-bit word
             fp32_accum=self.settings["fp32_accum"],
             large_kernel_fast_algo=self.settings["large_kernel_fast_algo"],
         )
