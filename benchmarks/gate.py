@@ -42,10 +42,11 @@ def planted(trials: Trials, name: str, **settings: float) -> str:
 
 def series(trials: Trials, name: str, candidate: str, count: int) -> list[dict[str, Any]]:
     found = [trials.once(f"{name}-{i}", lambda: trials.compare("spconv", candidate, *WORKLOAD)) for i in range(count)]
+    ratio = statistics.median(one["latency_ratio"]["estimate"] for one in found)
     called = sum(bool(one["regressions"]) or one["verdict"] == "faster" for one in found)
     print(
         f"{name}: {dict(Counter(one['verdict'] for one in found))}; a regression or improvement on any metric in "
-        f"{called} of {count}; median ratio {statistics.median(one['latency_ratio']['estimate'] for one in found):.3f}, "
+        f"{called} of {count}; median ratio {ratio:.3f}, "
         f"{statistics.median(one['processes'] for one in found):g} pairs, "
         f"{statistics.median(one['seconds'] for one in found):.1f} s"
     )

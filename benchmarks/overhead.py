@@ -1,4 +1,4 @@
-"""What the adapters cost over networks written directly in their engines.
+"""What the adapters cost: their time over that of networks written directly in their engines.
 
 python benchmarks/overhead.py DIRECTORY
 """
@@ -51,6 +51,4 @@ if __name__ == "__main__":
             name, trial = f"overhead-{job.label}-{engine.name}", functools.partial(one_process, job, engine)
             found = [trials.once(f"{name}-{i}", trial) for i in range(PROCESSES)]
             ratio = stats.paired_ratio([one["adapter"] for one in found], [one["direct"] for one in found], 0.05)
-            print(
-                f"{job.label} on {engine.name}: adapter / direct = {ratio.estimate:.3f} ({ratio.low:.3f} to {ratio.high:.3f})"
-            )
+            print(f"{job.label} on {engine.name}: {ratio.estimate:.3f} ({ratio.low:.3f} to {ratio.high:.3f})")

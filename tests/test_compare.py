@@ -36,12 +36,12 @@ def test_a_slower_larger_leaking_candidate_is_a_regression_and_its_layer_is_name
     assert project.cases()["worse"].memory.growth_mb_per_frame == pytest.approx(0.5, rel=0.1)
 
 
-def test_a_wrong_candidate_fails_the_gate_at_once(project):
+def test_a_wrong_candidate_fails_the_gate_before_the_first_look(project):
     printed = project.cli("compare", "reference", project.faulty("mirrored"), *BRIEFLY, "--markdown", code=1).stdout
     assert printed.startswith("### Regression: mirrored against reference")
     assert "| tiny | wrong | - |" in printed
     assert "layer stem is the first to diverge" in printed
-    assert len(project.cases()["reference"].processes) == 1
+    assert len(project.cases()["reference"].processes) == 2
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,8 @@ def test_an_openpcdet_configuration_gives_the_geometry_and_widths(here):
     )
     here.write(
         "pcdet/tools/cfgs/models/large.yaml",
-        "DATA_CONFIG:\n  _BASE_CONFIG_: cfgs/dataset_configs/mine.yaml\nMODEL:\n  VFE: {NAME: MeanVFE}\n  BACKBONE_3D:\n"
+        "DATA_CONFIG:\n  _BASE_CONFIG_: cfgs/dataset_configs/mine.yaml\n"
+        "MODEL:\n  VFE: {NAME: MeanVFE}\n  BACKBONE_3D:\n"
         "    NAME: VoxelResBackBone8xVoxelNeXt\n    CHANNELS: [32, 64, 128, 256, 256]\n    OUT_CHANNEL: 256\n",
     )
     here.write("workloads/large.yaml", {"extends": "voxelnext", "openpcdet": "pcdet/tools/cfgs/models/large.yaml"})

@@ -35,6 +35,10 @@ def gone(pids):
     return not any(map(running, pids))
 
 
+def as_in_a_terminal():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits "ignore"
+
+
 def pids_in(path):
     deadline = time.monotonic() + 300
     while not (path.exists() and path.read_text()) and time.monotonic() < deadline:
@@ -104,7 +108,7 @@ def test_a_killed_or_interrupted_run_leaves_no_process_and_the_next_one_works(pr
     pid_file = project.path / "pids"
     project.faulty("hang", pid_file=str(pid_file))
     for stop in (lambda pid: os.kill(pid, signal.SIGKILL), lambda pid: os.killpg(pid, signal.SIGINT)):
-        run = project.start("run", "brief", "--engine", "hang", start_new_session=True)
+        run = project.start("run", "brief", "--engine", "hang", start_new_session=True, preexec_fn=as_in_a_terminal)
         pids = pids_in(pid_file)
         pids += [child.pid for child in psutil.Process(run.pid).children(recursive=True)]
         stop(run.pid)

@@ -84,7 +84,8 @@ def make_plan(request: Request) -> Plan:
                 )
                 for precision in request.precision or suite.precisions or target.precisions
             ]
-    return Plan(jobs=jobs, again=request.again)
+    # The workflow's steps read the plan as JSON, and hashes must not tell a default's 10 from their 10.0.
+    return Plan.model_validate_json(Plan(jobs=jobs, again=request.again).model_dump_json())
 
 
 def _workloads(request: Request, suite: Suite, origin: Path) -> Iterator[tuple[Workload, bool]]:

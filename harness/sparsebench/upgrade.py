@@ -82,8 +82,6 @@ def measured_pairs(
     gated = [job.model_copy(update=changes | {"command": command}) for job in plan.jobs]
 
     def decided(cases: list[Case], error_rate: float) -> bool:
-        if len(cases) < 2:
-            return True
         ratio = stats.paired_ratio(latencies(cases[1]), latencies(cases[0]), error_rate)
         return gate.speed(ratio, thresholds) != "inconclusive"
 

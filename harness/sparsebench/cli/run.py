@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import json
 import tempfile
 from typing import TYPE_CHECKING, Annotated
@@ -81,22 +83,19 @@ def _snakemake(request: Request) -> None:
 
     from sparsebench.locations import BUNDLED
 
+    log = io.StringIO()
     # In a file, because --config would read a version such as 2.10 as a number.
     with tempfile.NamedTemporaryFile("w", suffix=".json") as config:
         print(json.dumps(request.model_dump()), file=config, flush=True)
         files = ["--snakefile", str(BUNDLED / "Snakefile"), "--configfile", config.name]
         try:
-            main(
-                [
-                    *files,
-                    "--workflow-profile",
-                    str(BUNDLED / "profiles/default"),
-                    "--cores",
-                    "all",
-                    "--quiet",
-                    "all",
-                ]
-            )
+            with contextlib.redirect_stderr(log):  # Snakemake's own account; the steps speak for themselves
+                main([*files, "--workflow-profile", str(BUNDLED / "profiles/default"), "--cores", "all"])
         except SystemExit as ending:
-            if ending.code:  # the step that failed has said why
-                raise typer.Exit(terminal.BAD_USAGE) from None
+            if not ending.code:
+                return
+            if "Terminating processes on user request" in log.getvalue():
+                raise KeyboardInterrupt from None
+            if f"exit status {terminal.BAD_USAGE}." not in log.getvalue():
+                terminal.say(log.getvalue()[-3000:])
+            raise typer.Exit(terminal.BAD_USAGE) from None

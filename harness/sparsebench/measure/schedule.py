@@ -28,7 +28,7 @@ class Goal:
     """When a job has measured enough."""
 
     settled: Callable[[list[Case], float], bool]  # given the cases still in, and each look's error rate
-    gating: bool = False  # every metric is needed from every process, whatever it costs
+    gating: bool = False  # it takes every metric from every process, and one side's failure settles it
 
 
 def narrow_intervals(half_width: float) -> Goal:
@@ -110,6 +110,9 @@ def take_turns(contestants: list[Contestant], schedule: Schedule, goal: Goal, fr
         cases = [contestant.case for contestant in still_in(contestants)]
         if not cases:
             sampling.stopped_by = "no engine left"
+        elif goal.gating and len(cases) < len(contestants):
+            if done >= 2:  # the fewest that give the other side an interval
+                sampling.stopped_by = "settled"
         elif done in looks and goal.settled(cases, schedule.error_rate / len(looks)):
             sampling.stopped_by = "settled"
         elif done in looks[:-1] and sampling.seconds / done * looks[looks.index(done) + 1] > schedule.budget_s:
