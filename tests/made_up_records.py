@@ -43,7 +43,7 @@ def case(
     limits = {"rel_l2_limit": 1e-4, "worst_row_limit": 1e-3}
     usual = {
         "adapter": "made_up",
-        "stack": records.Stack(engine_version=version, python="3.11.7", torch=torch, packages={"engine": version}),
+        "stack": records.Stack(engine_version=version, python="3.11.7", torch=torch, packages={"lib": version}),
         "processes": processes,
         "kernel_maps": 1,
         "memory": records.Memory(peak_mb=process_mb / 10, weights_mb=4, process_mb=process_mb),

@@ -1,8 +1,10 @@
-"""What a reader must know about a record before trusting its figures."""
+"""The phrases that the report and `recommend` share: what a reader must know before trusting a figure."""
 
 from __future__ import annotations
 
 from sparsebench.analysis.results import stacks_differ
+from sparsebench.analysis.standings import grouped
+from sparsebench.analysis.stats import Interval
 from sparsebench.records import Record
 
 
@@ -12,6 +14,12 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def bounds(ratio: Interval) -> str:
+    """With enough digits that an interval which excludes 1 does not seem to reach it."""
+    digits = next((n for n in range(2, 6) if 1 in ratio or 1 not in (round(ratio.low, n), round(ratio.high, n))), 6)
+    return f"{ratio.low:.{digits}f} to {ratio.high:.{digits}f}"
 
 
 def labels(record: Record) -> list[str]:
@@ -26,12 +34,13 @@ def labels(record: Record) -> list[str]:
 def warnings(record: Record) -> list[str]:
     found = []
     if stacks_differ(record):
-        stacks = [
-            f"{case.engine} on torch {case.stack.torch}" + f" with CUDA {case.stack.cuda}" * bool(case.stack.cuda)
+        stacks = {
+            case.engine: f"torch {case.stack.torch}" + f" with CUDA {case.stack.cuda}" * bool(case.stack.cuda)
             for case in record.cases
             if case.stack and case.status == "ok"
-        ]
-        found.append(f"The ranking crosses versions of torch or CUDA: {', '.join(stacks)}.")
+        }
+        sides = [f"{listed(engines)} on {stacks[engines[0]]}" for engines in grouped(stacks, stacks.get)]
+        found.append(f"The ranking crosses versions of torch or CUDA: {'; '.join(sides)}.")
     if not record.sampling.interleaved:
         found.append("The engines did not fit in memory together, so whole processes took turns in place of passes.")
     return found

@@ -123,6 +123,8 @@ def _judge(records: list[Record], limits: Limits) -> list[_Judged]:
     def judged(record: Record, case: Case) -> _Judged:
         against = objections(record, case, limits)
         later = [Objection(f"in a later run, {one.reason}") for one in lately.get(case.engine, []) if one.measured]
+        if against and lately.get(case.engine) == [] and case.status != "unavailable":
+            against.append(Objection("a later run of it does fit; run the engines together to rank it"))
         return _Judged(Side(record, case), against or later)
 
     def worth(run: list[_Judged]) -> tuple[bool, int]:

@@ -120,6 +120,7 @@ def _name(option: Option) -> str:
 
 
 def _figures(option: Option, percentile: int) -> str:
+    from sparsebench.analysis.caveats import bounds
     from sparsebench.cli.tables import number
 
     source = f"a sustained run of {option.samples} frames" if option.sustained else f"{option.samples} passes"
@@ -128,5 +129,5 @@ def _figures(option: Option, percentile: int) -> str:
     if option.process_mb is not None:
         facts.append(f"{number(option.process_mb)} MB in all")
     if ratio := option.time_ratio:
-        facts.append(f"takes {ratio.estimate:.2f} times as long ({ratio.low:.2f} to {ratio.high:.2f})")
+        facts.append(f"takes {ratio.estimate:.2f} times as long ({bounds(ratio)})")
     return f"{_name(option)}: {'; '.join(facts)}"

@@ -13,7 +13,7 @@ from sparsebench.common.errors import InputError
 from sparsebench.locations import PACKAGE, REPORTS, RESULTS
 
 PAGE, TWIN, FIGURES, STAMP = "index.html", "report.md", "figures", ".rendered.json"
-SOURCES = ("report/**/*.py", "report/templates/*", "analysis/*.py", "markdown.py", "records.py")
+SOURCES = ("report/**/*.py", "report/templates/*", "analysis/*.py", "cli/tables.py", "markdown.py", "records.py")
 
 
 def is_current() -> bool:
@@ -45,7 +45,7 @@ def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None
     stamp = _stamp(paths, baseline)
     files = files_of(read_study(results, paths, baseline))
     _, earlier = _last_rendering(output)
-    # Without a stamp until the end: a rendering that is cut short is not current, and its figures are still ours.
+    # No stamp until the end: a rendering that is cut short is not current, and its figures are still ours.
     write(STAMP, json.dumps({"stamp": "", "files": sorted({*earlier, *files})}).encode())
     for name, content in files.items():
         write(name, content)

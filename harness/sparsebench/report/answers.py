@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
-from sparsebench.analysis.caveats import counted, hardware, labels, listed, warnings
+from sparsebench.analysis.caveats import bounds, counted, hardware, labels, listed, warnings
 from sparsebench.analysis.results import speedup
 from sparsebench.analysis.stages import stage_times
 from sparsebench.analysis.standings import Passed, grouped, leaders, machine
@@ -14,6 +15,7 @@ from sparsebench.report.content import Answer, Verdict
 from sparsebench.report.sections.scaling import axis_name, curves
 from sparsebench.report.study import MOST_PANELS, Study
 
+CLEAR_LEAD = 1.1  # stages are timed less often than whole passes, and cannot explain a smaller one
 FAILURES = {
     "mismatch": "computed a wrong answer",
     "unsupported": "cannot run it",
@@ -43,7 +45,9 @@ def verdicts(study: Study) -> list[Verdict]:
         single = [record for record in records if not record.sweep]
         answers = [_answer(study, record) for record in single] + [_swept(study, curve) for curve in curves(records)]
         summary = _tally(study, single) + _regressions(study, records)
-        found.append(Verdict(f"{records[0].target}: {hardware(records[0])}", summary, answers))
+        shared = [line for line in answers[0].warnings if all(line in answer.warnings for answer in answers)]
+        answers = [replace(one, warnings=[line for line in one.warnings if line not in shared]) for one in answers]
+        found.append(Verdict(f"{records[0].target}: {hardware(records[0])}", summary, shared, answers))
     return found
 
 
@@ -57,7 +61,8 @@ def _outcome(ranked: list[Passed]) -> str:
 def _tally(study: Study, records: list[Record]) -> list[str]:
     outcomes = Counter(_outcome(study.rankings[record.id]) for record in records).most_common()
     counts = "; ".join(f"{outcome} on {count}" for outcome, count in outcomes)
-    return [f"Of {len(records)} workloads, {counts}."] if len(records) > 1 else []
+    kind = "workloads" if len({record.workload.name for record in records}) == len(records) else "measurements"
+    return [f"Of {len(records)} {kind}, {counts}."] if len(records) > 1 else []
 
 
 def _regressions(study: Study, records: list[Record]) -> list[str]:
@@ -97,8 +102,8 @@ def _sentence(record: Record, ranked: list[Passed]) -> str:
         return f"{names} tie, at {times}: this run cannot tell them apart."
     best, second = ranked[:2]
     ratio = speedup(record, best.case, second.case)
-    lead = f"{ratio.estimate:.2f} times as fast as {second.case.engine} ({ratio.low:.2f} to {ratio.high:.2f})"
-    return f"{names} is fastest, at {times}: {lead}.{_cause(best, second)}"
+    lead = f"{ratio.estimate:.2f} times as fast as {second.case.engine} ({bounds(ratio)})"
+    return f"{names} is fastest, at {times}: {lead}.{_cause(best, second) if ratio.estimate > CLEAR_LEAD else ''}"
 
 
 def _cause(best: Passed, second: Passed) -> str:
@@ -120,7 +125,7 @@ def _failures(records: list[Record]) -> list[str]:
 
 def _swept(study: Study, curve: list[Record]) -> Answer:
     stretches = [
-        f"{_outcome(study.rankings[records[0].id])} at {listed([f'{r.sweep[1]:g}' for r in records if r.sweep])}"
+        f"{_outcome(study.rankings[records[0].id])} at {listed([f'{r.sweep[1]:.10g}' for r in records if r.sweep])}"
         for records in grouped(curve, lambda record: _outcome(study.rankings[record.id]))
     ]
     front = dict.fromkeys(one.case.engine for record in curve for one in leaders(study.rankings[record.id]))

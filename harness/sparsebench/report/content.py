@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from sparsebench.analysis.caveats import bounds
 from sparsebench.analysis.stats import Interval
 from sparsebench.cli.tables import number
 
 Tone = Literal["", "good", "bad", "quiet"]
+RING = "h"  # the one marker that is drawn hollow
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Bar:
 class Bars:
     title: str
     bars: list[Bar]
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,7 @@ class Verdict:
 
     title: str
     summary: list[str]
+    warnings: list[str]  # that hold for every answer
     answers: list[Answer]
 
 
@@ -162,7 +166,7 @@ def span(interval: Interval) -> str:
 
 
 def ratio_cell(ratio: Interval) -> Cell:
-    return Cell(f"{ratio.estimate:.2f}x ({ratio.low:.2f} to {ratio.high:.2f}{', tie' * (1 in ratio)})", ratio.estimate)
+    return Cell(f"{ratio.estimate:.2f}x ({bounds(ratio)}{', tie' * (1 in ratio)})", ratio.estimate)
 
 
 def pairs_text(facts: Mapping[str, object]) -> str:

@@ -7,6 +7,7 @@ import math
 import textwrap
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -14,11 +15,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from sparsebench.report.content import Bars, Chart, Look, Panel, Picture, Plot
+from sparsebench.report.content import RING, Bars, Chart, Look, Panel, Picture, Plot
 
 # In inches. A cell is as wide as a phone's screen. Margins are fixed: a layout engine would double the time.
 WIDTH, PLOT_HEIGHT, BAR_HEIGHT, LINE_HEIGHT, MARGIN = 3.8, 2.3, 0.4, 0.17, 0.12
-COLUMNS, TITLE_CHARACTERS, BAR_CHARACTERS, CROWDED = 3, 42, 50, 60
+COLUMNS, CROWDED = 3, 60
+TITLE_CHARACTERS, BAR_CHARACTERS, FOOTER_CHARACTERS = 42, 50, 62
 INK, QUIET, RULE = "#1c2430", "#5b6675", "#e1e5ea"
 STYLE = {
     "font.size": 8.5,
@@ -44,27 +46,29 @@ class Sheet:
     png: bytes
     columns: int
     cell_height: float
-    height: float  # with the legend
+    height: float  # with the legend and the footer
 
 
-def draw(chart: Chart) -> Sheet:
+def draw(chart: Chart, origin: str) -> Sheet:
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()  # a user's matplotlibrc may ask for TeX, or crop the sheet
         mpl.rcParams.update(STYLE)  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        return _sheet(chart)
+        return _sheet(chart, origin)
 
 
-def _sheet(chart: Chart) -> Sheet:
+def _sheet(chart: Chart, origin: str) -> Sheet:
     titles = [_wrapped(panel.title) for panel in chart.panels]
     heading = MARGIN + LINE_HEIGHT * max(map(len, titles))
     cell_height = heading + max(
-        BAR_HEIGHT * len(p.bars) + 0.2 if isinstance(p, Bars) else PLOT_HEIGHT for p in chart.panels
+        BAR_HEIGHT * len(p.bars) + 0.3 if isinstance(p, Bars) else PLOT_HEIGHT for p in chart.panels
     )
     columns = 2 if len(chart.panels) == 4 else min(COLUMNS, len(chart.panels))
     longest = min(max(map(len, chart.legend), default=0), TITLE_CHARACTERS)
     across = max(int(columns * WIDTH / (0.6 + 0.075 * longest)), 1)
-    legend_height = 0.2 * math.ceil(len(chart.legend) / across) + MARGIN
+    footer = textwrap.wrap(_printable(f"{chart.caption} {origin}"), columns * FOOTER_CHARACTERS)
+    footer_height = 0.13 * len(footer) + MARGIN
+    legend_height = 0.2 * math.ceil(len(chart.legend) / across) + MARGIN + footer_height
     width, height = columns * WIDTH, math.ceil(len(chart.panels) / columns) * cell_height + legend_height
     figure = Figure(figsize=(width, height))
     for index, (panel, title) in enumerate(zip(chart.panels, titles, strict=True)):
@@ -77,7 +81,9 @@ def _sheet(chart: Chart) -> Sheet:
     if chart.legend:
         handles = [Line2D([], [], ls="", **_marker(look)) for look in chart.legend.values()]
         names = [_shortened(name, TITLE_CHARACTERS) for name in chart.legend]
-        figure.legend(handles, names, loc="lower left", ncols=across, frameon=False, handletextpad=0.1, borderpad=0)
+        corner = MARGIN / 2 / width, (footer_height + MARGIN / 2) / height
+        figure.legend(handles, names, loc=corner, ncols=across, frameon=False, handletextpad=0.1, borderpad=0)
+    figure.text(MARGIN / width, MARGIN / height, "\n".join(footer), va="bottom", size=7, color=QUIET)
     svg, png = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     figure.savefig(png, format="png", dpi=150, pil_kwargs={"compress_level": 2})
@@ -100,6 +106,8 @@ def _bars(axes: Axes, panel: Bars, height: float) -> None:
     reach = min(max(totals + ends), 2 * max(totals)) * 1.02 or 1  # one wide interval must not flatten every bar
     axes.set(xlim=(0, reach), ylim=(height / BAR_HEIGHT, 0))
     axes.set_axis_off()
+    if panel.note:
+        axes.text(0, len(panel.bars) + 0.3, panel.note, size=7.5, color=QUIET)
     for row, bar in enumerate(panel.bars):
         colour, y, start = INK if bar.parts else QUIET, row + 0.7, 0.0
         axes.text(0, row + 0.42, _shortened(bar.label, BAR_CHARACTERS - len(bar.text)), color=colour)
@@ -112,19 +120,19 @@ def _bars(axes: Axes, panel: Bars, height: float) -> None:
         if bar.interval:
             axes.plot([bar.interval.low, bar.interval.high], [y, y], color=INK, lw=1, marker="|", ms=5)
         for value, look in bar.tails:
-            axes.plot([min(value, reach * 0.99)], [y], **_marker(look) | {"ms": 4.5, "mec": "white", "mew": 0.5})
+            axes.plot([min(value, reach * 0.99)], [y], ms=4.5, mec="white", mew=0.5, **_marker(look))
 
 
 def _plot(axes: Axes, panel: Plot) -> None:
     for series in panel.series:
         x, y = zip(*series.points, strict=True)
         if series.style == "rings":
-            axes.plot(x, y, ls="", **_marker(series.look) | {"ms": 12, "mfc": "none", "mew": 1.2})
+            axes.plot(x, y, ls="", ms=12, mew=1.2, **_marker(series.look))
         elif series.style == "steps":
             axes.plot(x, y, color=series.look.colour, lw=1.2, drawstyle="steps-mid", marker="o" * (len(x) == 1))
         else:
-            size = {"ms": 7 if series.style == "dots" else 4.5 if len(x) < CROWDED else 1}
-            axes.plot(x, y, ls="-" if series.style == "line" else "", lw=1.2, **_marker(series.look) | size)
+            size = 7 if series.style == "dots" else 4.5 if len(x) < CROWDED else 1
+            axes.plot(x, y, ls="-" if series.style == "line" else "", lw=1.2, ms=size, **_marker(series.look))
         if series.intervals:
             at, low, high = zip(*((x, one.low, one.high) for x, one in series.intervals), strict=True)
             axes.vlines(at, low, high, color=series.look.colour, lw=1, alpha=0.6)
@@ -139,7 +147,7 @@ def _plot(axes: Axes, panel: Plot) -> None:
         axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.yaxis.set_major_formatter(FuncFormatter(_tick))
     if panel.x_ticks is None:
-        axes.set_xlim(0, max(x for series in panel.series for x, _ in series.points) * 1.15)
+        axes.set_xlim(0, max(x for series in panel.series for x, _ in series.points) * 1.15 or 1)
         axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=FuncFormatter(_tick))
     else:
         axes.set_xticks(list(panel.x_ticks), list(panel.x_ticks.values()))
@@ -158,8 +166,8 @@ def _picture(axes: Axes, panel: Picture) -> None:
     axes.text(0, -0.01, panel.text, transform=axes.transAxes, va="top", color=QUIET)
 
 
-def _marker(look: Look) -> dict:
-    return {"marker": look.marker, "color": look.colour}
+def _marker(look: Look) -> dict[str, Any]:
+    return {"marker": look.marker, "color": look.colour, "fillstyle": "none" if look.marker == RING else "full"}
 
 
 def _tick(value: float, _: object) -> str:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import base64
 import re
+from collections import Counter
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sparsebench import markdown
+from sparsebench.analysis.caveats import hardware, labels
 from sparsebench.report import FIGURES, PAGE, TWIN, drawing
 from sparsebench.report.answers import overview, verdicts
 from sparsebench.report.content import Chart, Table
@@ -15,19 +17,28 @@ from sparsebench.report.sections import SECTIONS
 from sparsebench.report.study import Study
 from sparsebench.terminal import plain
 
-SYMBOLS = {"o": "●", "s": "■", "D": "◆", "^": "▲", "v": "▼", "P": "✚", "X": "✖", "h": "○", "d": "♦"}
+SYMBOLS = {"o": "●", "s": "■", "D": "◆", "^": "▲", "v": "▼", "P": "✚", "X": "✖", "h": "○"}
 
 
 def files_of(study: Study) -> dict[str, bytes]:
     """By path within the report's folder."""
     sections = [section for build in SECTIONS if (section := build(study)).blocks]
-    sheets = {b.name: drawing.draw(b) for section in sections for b in section.blocks if isinstance(b, Chart)}
+    origin = _origin(study)
+    sheets = {b.name: drawing.draw(b, origin) for section in sections for b in section.blocks if isinstance(b, Chart)}
     content = {"overview": overview(study), "verdicts": verdicts(study), "sections": sections, "sheets": sheets}
-    files = {}
+    files: dict[str, bytes] = {}
     for name, sheet in sheets.items():
         files |= {f"{FIGURES}/{name}.svg": sheet.svg, f"{FIGURES}/{name}.png": sheet.png}
     templates = _templates()
     return files | {name: plain(templates.get_template(f"{name}.j2").render(content)).encode() for name in (TWIN, PAGE)}
+
+
+def _origin(study: Study) -> str:
+    """For a figure that is shown apart from the report."""
+    machines = dict.fromkeys(f"{hardware(record)}, {record.precision}" for record in study.records)
+    caveats = Counter(label for record in study.records for label in labels(record))
+    notes = [label + " in part" * (count < len(study.records)) for label, count in caveats.items()]
+    return f"Measured on {'; '.join([*machines, *notes])}."
 
 
 def _templates() -> Environment:

@@ -10,10 +10,10 @@ from sparsebench.analysis.gate import Side, stack_changes
 from sparsebench.analysis.history import History, Step
 from sparsebench.analysis.results import latencies
 from sparsebench.analysis.standings import family, grouped, question, version
-from sparsebench.report.content import Cell, Chart, Look, Plot, Row, Section, Series, ratio_cell, section, table
+from sparsebench.report.content import RING, Cell, Chart, Look, Plot, Row, Section, Series, ratio_cell, section, table
 from sparsebench.report.study import MOST_PANELS, Study
 
-MARKS = {"slower": Look("#b3261e", "h"), "faster": Look("#5b6675", "h")}
+MARKS = {"slower": Look("#b3261e", RING), "faster": Look("#5b6675", RING)}
 MOST_ROWS, MOST_CHANGES, MOST_KEYS = 200, 6, 12
 
 

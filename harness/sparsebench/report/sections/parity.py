@@ -22,7 +22,9 @@ SCORES = {
 
 def parity(study: Study) -> Section:
     # The space keeps an engine that is called "Workload" out of the first column.
-    grid = [{"Workload": study.names[r.id], **{f"{c.engine} ": _mark(c) for c in r.cases}} for r in study.records]
+    grid: list[Row] = [
+        {"Workload": study.names[r.id], **{f"{c.engine} ": _mark(c) for c in r.cases}} for r in study.records
+    ]
     return section(
         "Parity",
         "Every timed pass is checked against the float64 oracle: its sites, its overall error and its worst row.",
@@ -89,4 +91,4 @@ def failures(study: Study) -> Section:
     for alike in grouped(failed, lambda pair: (pair[1].engine, pair[1].status, pair[1].reason)):
         case, workloads = alike[0][1], ", ".join(study.names[record.id] for record, _ in alike)
         rows.append({"Engine": study.engine(case.engine), "Status": _status(case), "Why": case.reason, "On": workloads})
-    return section("What has no result", "None of these has a speed anywhere in this report.", table("Reasons", rows))
+    return section("What has no result", "These cases have no speed, rank or speed-up.", table("Reasons", rows))

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator
 
 from sparsebench.analysis import stats
-from sparsebench.analysis.caveats import hardware
+from sparsebench.analysis.caveats import counted, hardware
 from sparsebench.analysis.results import speedup, stacks_differ
 from sparsebench.analysis.standings import Passed, family, grouped, machine, mean_speedups
 from sparsebench.cli.tables import number
@@ -19,7 +19,7 @@ TAILS = {"p90": Look("#1c2430", "o"), "p99": Look("#1c2430", "D")}
 
 def latency(study: Study) -> Section:
     charted = [record for record in study.charted if study.rankings[record.id]]
-    panels = [Bars(study.names[record.id], _bars(study, record)) for record in charted]
+    panels = [Bars(study.names[record.id], _bars(study, record), _basis(study, record)) for record in charted]
     drawn = {look for panel in panels for bar in panel.bars for _, look in bar.tails}
     return section(
         "Latency",
@@ -64,6 +64,11 @@ def _bars(study: Study, record: Record) -> list[Bar]:
     return [bar(study, record, case, case.engine) for case in cases]
 
 
+def _basis(study: Study, record: Record) -> str:
+    passes = counted(study.rankings[record.id][0].figures.passes, "pass")
+    return f"{counted(len(record.input.frames), 'simulated frame' if record.input.simulated else 'frame')}, {passes}"
+
+
 def _row(study: Study, one: Passed) -> Row:
     figures = one.figures
     return {
@@ -98,8 +103,8 @@ def _means(study: Study) -> Iterator[Row]:
                     "Engine": study.engine(engine),
                     "Speed-up": ratio_cell(ratio),
                     "Over": means.baseline,
-                    "Workloads": ", ".join(study.names[record.id] for record in means.counted),
-                    "Left out": ", ".join(study.names[record.id] for record in means.left_out),
+                    "Workloads": ", ".join(sorted(record.workload.name for record in means.counted)),
+                    "Left out": ", ".join(sorted(record.workload.name for record in means.left_out)),
                     "Note": "crosses versions of torch or CUDA" * any(map(stacks_differ, means.counted)),
                 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sparsebench.analysis.caveats import hardware
+from sparsebench.analysis.caveats import counted, hardware
 from sparsebench.analysis.results import label
 from sparsebench.analysis.standings import grouped, machine, question
 from sparsebench.records import Record
@@ -24,7 +24,12 @@ def targets(study: Study) -> Section:
     for records in grouped(by_age, lambda record: question(record, "target", "hardware", "threads", "precision")):
         if len(set(map(machine, records))) < 2:
             continue
-        latest = {(c.engine, r.precision, place(r)): (r, c) for r in records for c in r.cases}
+        varied = len({record.threads for record in records}) > 1
+        latest = {
+            (case.engine, one.precision, place(one) + f", {counted(one.threads, 'thread')}" * varied): (one, case)
+            for one in records
+            for case in one.cases
+        }
         bars = {key: bar(study, *latest[key], f"{key[2]}, {key[1]}: {key[0]}") for key in latest}
         if drawn := [bars[key] for key in sorted(bars, key=lambda key: (key[2], key[1])) if bars[key].parts]:
             panels.append(Bars(label(records[0]), drawn))
