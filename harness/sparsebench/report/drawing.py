@@ -102,8 +102,10 @@ def _panel(axes: Axes, panel: Panel, height: float) -> None:
 def _bars(axes: Axes, panel: Bars, height: float) -> None:
     """Each bar has its name and value above it, where even a long name has room."""
     totals = [sum(value for value, _ in bar.parts) for bar in panel.bars]
-    ends = [bar.interval.high for bar in panel.bars if bar.interval] + [x for bar in panel.bars for x, _ in bar.tails]
-    reach = min(max(totals + ends), 2 * max(totals)) * 1.02 or 1  # one wide interval must not flatten every bar
+    # A very wide interval runs off the edge, so that it does not flatten every bar.
+    ends = [min(bar.interval.high, 2 * max(totals)) for bar in panel.bars if bar.interval]
+    ends += [value for bar in panel.bars for value, _ in bar.tails]
+    reach = max(totals + ends) * 1.02 or 1
     axes.set(xlim=(0, reach), ylim=(height / BAR_HEIGHT, 0))
     axes.set_axis_off()
     if panel.note:
@@ -120,7 +122,7 @@ def _bars(axes: Axes, panel: Bars, height: float) -> None:
         if bar.interval:
             axes.plot([bar.interval.low, bar.interval.high], [y, y], color=INK, lw=1, marker="|", ms=5)
         for value, look in bar.tails:
-            axes.plot([min(value, reach * 0.99)], [y], ms=4.5, mec="white", mew=0.5, **_marker(look))
+            axes.plot([value], [y], ms=4.5, mec="white", mew=0.5, **_marker(look))
 
 
 def _plot(axes: Axes, panel: Plot) -> None:
@@ -131,7 +133,7 @@ def _plot(axes: Axes, panel: Plot) -> None:
         elif series.style == "steps":
             axes.plot(x, y, color=series.look.colour, lw=1.2, drawstyle="steps-mid", marker="o" * (len(x) == 1))
         else:
-            size = 7 if series.style == "dots" else 4.5 if len(x) < CROWDED else 1
+            size = 7 if series.style == "dots" else 4.5 if len(x) < CROWDED else 0
             axes.plot(x, y, ls="-" if series.style == "line" else "", lw=1.2, ms=size, **_marker(series.look))
         if series.intervals:
             at, low, high = zip(*((x, one.low, one.high) for x, one in series.intervals), strict=True)

@@ -23,6 +23,7 @@ def history(study: Study) -> Section:
     drawn = [(name, one) for name, one in named if study.legend(one.records)][-MOST_PANELS:]
     steps = [(name, step) for name, one in named for step in one.steps]
     steps.sort(key=lambda pair: pair[1].after.record.created, reverse=True)
+    versions = sorted(_versions(study, named), key=lambda row: str(row["Last"]), reverse=True)
     engines = study.legend(record for _, one in drawn for record in reversed(one.records))
     marks = {change: look for change, look in MARKS.items() if any(step.change == change for _, step in steps)}
     return section(
@@ -35,13 +36,13 @@ def history(study: Study) -> Section:
             [_plot(study, name, one) for name, one in drawn],
             dict(list(engines.items())[:MOST_KEYS]) | marks,
         ),
-        table(
-            "Steps",
-            (_step_row(study, name, step) for name, step in steps[:MOST_ROWS]),
-            f"The latest {MOST_ROWS} of {len(steps):,}." * (len(steps) > MOST_ROWS),
-        ),
-        table("Versions", list(_versions(study, named))[-MOST_ROWS:], folded=True),
+        table("Steps", (_step_row(study, name, step) for name, step in steps[:MOST_ROWS]), _cut(len(steps))),
+        table("Versions", versions[:MOST_ROWS], _cut(len(versions)), folded=True),
     )
+
+
+def _cut(rows: int) -> str:
+    return f"The latest {MOST_ROWS} of {rows:,}." if rows > MOST_ROWS else ""
 
 
 def _median(side: Side) -> float:

@@ -29,7 +29,7 @@ def inputs(study: Study) -> Section:
         table(
             "Frames",
             (_frames(study, record) for record in study.records),
-            "Points and voxels are those of the frame of median size; what was left out is summed over all frames.",
+            "Typical voxels are those of the frame of median size. The other counts are summed over all frames.",
         ),
         table(
             "Sparsity by stride",
@@ -53,8 +53,8 @@ def _frames(study: Study, record: Record) -> Row:
         "Source": ", ".join(samples[:MOST_SAMPLES] + more),
         "Frames": len(frames),
         "Batch": record.batch,
-        "Points": frames[record.input.typical_frame].points,
-        "Voxels": frames[record.input.typical_frame].voxels,
+        "Typical voxels": frames[record.input.typical_frame].voxels,
+        "Points": sum(frame.points for frame in frames),
         "Points outside the range": sum(frame.outside for frame in frames),
         "Voxels beyond the cap": sum(frame.capped for frame in frames),
         "Notes": "; ".join([*labels(record), *record.input.notes]),
