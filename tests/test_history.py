@@ -1,0 +1,48 @@
+"""Steps between stored runs."""
+
+import pytest
+
+from made_up_records import case, failed, record
+from sparsebench.analysis.history import histories
+
+
+def steps(*records):
+    return [(step.after.case.engine, step.change) for history in histories(records) for step in history.steps]
+
+
+def test_a_slowdown_is_a_step_at_the_run_that_brought_it():
+    runs = [record(case("a", ms), day=day) for day, ms in enumerate([10, 10.2, 15, 15.1, 10])]
+    (history,) = histories(reversed(runs))
+    assert history.records == runs
+    assert [(step.after.record, step.change) for step in history.steps] == [(runs[2], "slower"), (runs[4], "faster")]
+    assert history.steps[0].ratio.estimate == pytest.approx(15 / 10.2)
+    assert [step.regression for step in history.steps] == [True, False]
+
+
+def test_the_drift_between_separate_runs_is_no_step():
+    assert steps(record(case("a", 10)), record(case("a", 11.5), day=1)) == []
+
+
+@pytest.mark.parametrize(
+    "difference", [{"precision": "fp16"}, {"threads": 4}, {"digest": "other"}, {"device": "GPU"}, {"target": "orin"}]
+)
+def test_runs_under_other_conditions_share_no_history(difference):
+    assert histories([record(case("a", 10)), record(case("a", 30), day=1, **difference)]) == []
+
+
+def test_an_engine_is_followed_across_its_versions():
+    assert steps(record(case("a@1.0", 10)), record(case("a@1.1", 20), day=1)) == [("a@1.1", "slower")]
+
+
+def test_two_versions_that_are_run_side_by_side_do_not_zigzag():
+    assert steps(*(record(case("a@1", 10), case("a@2", 20), day=day) for day in range(3))) == []
+
+
+def test_a_wrong_answer_is_a_break_and_never_a_gain():
+    runs = record(case("a", 10)), record(failed("a", ms=1), day=1), record(case("a", 10), day=2)
+    assert steps(*runs) == [("a", "broke"), ("a", "mended")]
+
+
+def test_a_run_in_which_the_engine_was_unavailable_is_passed_over():
+    runs = record(case("a", 10)), record(failed("a", "unavailable"), day=1), record(case("a", 20), day=2)
+    assert steps(*runs) == [("a", "slower")]

@@ -1,0 +1,204 @@
+"""`sparsebench recommend` on stored records."""
+
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from made_up_records import case, failed, record, save
+from sparsebench import store
+from sparsebench.cli import app
+from sparsebench.common.errors import InputError
+from sparsebench.records import Sustained
+
+RESULTS = Path("results")
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def ask(flags=""):
+    return CliRunner().invoke(app, ["recommend", *flags.split()], catch_exceptions=False)
+
+
+def answers(flags=""):
+    return json.loads(ask(f"--json {flags}").stdout)["recommendations"]
+
+
+def best(flags=""):
+    return [[option["engine"] for option in answer["best"]] for answer in answers(flags)]
+
+
+def reasons(flags=""):
+    return {out["engine"]: "; ".join(out["reasons"]) for answer in answers(flags) for out in answer["excluded"]}
+
+
+def test_it_names_the_engine_its_settings_the_runner_up_and_why_the_rest_are_out():
+    engines = case("slow", 20), case("quick", 10, settings={"algorithm": "hash"}), case("last", 40), failed("wrong")
+    save(RESULTS, record(*engines))
+    result = ask()
+    assert result.exit_code == 0
+    for line in (
+        "net on cpu: use quick 1.0 in fp32",
+        "4 frames of about 1,000 voxels, simulated input, untrained weights",
+        "p50 11.0 ms and 90.9 fps from points to outputs, over 12 passes",
+        "settings: algorithm=hash",
+        "runner-up: slow 1.0 in fp32",
+        "takes 2.00 times as long",
+        "slower: last",
+        "excluded: wrong in fp32: mismatch: it went wrong",
+        "PyTorch eager mode; not with TensorRT, and not in int8",
+    ):
+        assert line in result.stdout
+
+
+def test_engines_that_cannot_be_told_apart_tie():
+    save(RESULTS, record(case("a", 10), case("b", 10.1, spread=(1.05, 1, 0.95)), case("c", 20)))
+    (answer,) = answers()
+    assert (answer["outcome"], best(), answer["runner_up"]["engine"]) == ("tie", [["a", "b"]], "c")
+    assert "tie between a 1.0 in fp32 and b 1.0 in fp32" in ask().stdout
+
+
+def test_a_deadline_counts_voxelisation():
+    save(RESULTS, record(case("a", 10)))
+    assert best("--max-latency-ms 11") == [["a"]]
+    assert reasons("--max-latency-ms 10.5") == {"a": "p50 from points to outputs is 11 ms, over the limit of 10.5 ms"}
+    result = ask("--max-latency-ms 10.5")
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (1, "net on cpu: none fits")
+
+
+def test_a_deadline_that_is_barely_met_says_so():
+    save(RESULTS, record(case("a", 10)))
+    assert "by less than the doubt" in answers("--max-latency-ms 11.1")[0]["notes"][0]
+    assert answers("--max-latency-ms 20")[0]["notes"] == []
+
+
+def test_a_sustained_run_decides_the_deadline_and_the_frame_rate():
+    throttled = Sustained(rate_hz=10, samples_ms=[12] * 80 + [62] * 20)
+    save(RESULTS, record(case("hot", 10, sustained=throttled), case("cool", 15)))
+    assert best("--max-latency-ms 20") == [["hot"]]
+    assert best("--max-latency-ms 20 --percentile 90") == [["cool"]]
+    assert reasons("--min-fps 50") == {"hot": "the frame rate is 45.45 fps, under the limit of 50 fps"}
+
+
+def test_a_percentile_that_the_samples_do_not_support_decides_nothing():
+    save(RESULTS, record(case("a", 10)))
+    flags = "--max-latency-ms 100 --percentile 99"
+    assert (ask(flags).exit_code, answers(flags)[0]["outcome"]) == (3, "cannot tell")
+    assert "needs more passes than the 12 measured" in reasons(flags)["a"]
+
+
+def test_the_memory_limit_is_on_the_whole_process_and_missing_is_not_zero():
+    save(RESULTS, record(case("unknown", 5, memory=None), case("large", 10, process_mb=900), case("small", 20)))
+    assert best("--max-memory-mb 500") == [["small"]]
+    assert reasons("--max-memory-mb 500") == {
+        "unknown": "the whole process was not measured",
+        "large": "the whole process is 900 MB, over the limit of 500 MB",
+    }
+
+
+def test_an_energy_limit_is_not_passed_for_want_of_a_measurement():
+    save(RESULTS, record(case("a")))
+    assert reasons("--max-energy-mj 1000000") == {"a": "energy was not measured"}
+    assert ask("--max-energy-mj 1000000").exit_code == 3
+
+
+def test_precisions_compete_only_under_an_accuracy_budget():
+    exact = case("a", 10, task={"label_agreement": 1, "miou": 0.6, "reference_miou": 0.6})
+    rough = case("b", 5, rel_l2=2e-3, task={"label_agreement": 0.98, "miou": 0.58, "reference_miou": 0.6})
+    save(RESULTS, record(exact), record(rough, precision="fp16", day=1))
+    assert best() == [["a"], ["b"]]
+    assert best("--precision fp16") == [["b"]]
+    for loose, tight in (
+        ("--max-rel-l2 1e-2", "--max-rel-l2 1e-3"),
+        ("--min-agreement 0.97", "--min-agreement 0.99"),
+        ("--max-score-drop 0.03", "--max-score-drop 0.01"),
+    ):
+        assert (best(loose), best(tight)) == ([["b"]], [["a"]])
+
+
+def test_a_small_lead_between_precisions_is_a_tie_since_they_ran_apart():
+    save(RESULTS, record(case("a", 10)), record(case("b", 9), precision="fp16", day=1))
+    (answer,) = answers("--max-rel-l2 1")
+    assert answer["outcome"] == "tie"
+    assert "separate runs" in answer["notes"][0]
+
+
+def test_engines_from_different_runs_are_not_ranked_against_each_other():
+    save(RESULTS, record(case("a", 10), case("b", 20)), record(case("c", 1), day=1))
+    assert best() == [["a"]]
+    assert "not measured in the same run" in reasons()["c"]
+
+
+def test_an_engine_that_has_since_gone_wrong_is_ruled_out():
+    save(RESULTS, record(case("a", 10), case("b", 20)), record(failed("a"), day=1))
+    assert best() == [["b"]]
+    assert reasons() == {"a": "in a later run, mismatch: it went wrong"}
+
+
+def test_an_engine_that_compare_measured_against_itself_is_one_choice():
+    save(RESULTS, record(case("a"), case("a (candidate)")))
+    assert best() == [["a"]]
+
+
+def test_a_ranking_across_torch_versions_says_so():
+    save(RESULTS, record(case("a", 10), case("b", 20, torch="1.12.1")))
+    assert "a on torch 2.13.0; b on torch 1.12.1" in answers()[0]["notes"][0]
+
+
+def test_flags_narrow_the_results_and_a_sweep_gives_way_to_the_workload_itself():
+    swept = record(case("s"), sweep=("batch", 4), digest="four")
+    save(RESULTS, record(case("a")), swept, record(case("b"), target="orin"), record(case("c"), workload="other"))
+    assert best("--target cpu --workload net") == [["a"]]
+    assert best("--target orin") == [["b"]]
+    with pytest.raises(InputError, match="--target a100; choose among cpu, orin"):
+        ask("--target a100")
+
+
+def test_a_limit_that_is_no_number_is_refused():
+    save(RESULTS, record(case("a")))
+    assert ask("--min-fps -1").exit_code == 2
+    with pytest.raises(InputError, match="--max-latency-ms is inf"):
+        ask("--max-latency-ms inf")
+
+
+def test_the_published_example_is_not_the_users_data():
+    save(RESULTS / "example", record(case("theirs")))
+    with pytest.raises(InputError, match="no results in results"):
+        ask()
+    assert best("--results results/example") == [["theirs"]]
+
+
+def test_superseded_records_are_not_parsed(monkeypatch):
+    paths = save(RESULTS, *(record(case(f"a@{day}", 10 + day), case("b", 15), day=day) for day in range(20)))
+    parsed, parse = [], store._parse
+    monkeypatch.setattr(store, "_parse", lambda path: parsed.append(path) or parse(path))
+    assert best() == [["b"]]
+    assert parsed == paths[-1:]
+
+
+@pytest.mark.parametrize("damage", [lambda text: text[:-40], lambda text: text.replace('"ok"', '"ko"')])
+def test_a_damaged_record_is_named_and_the_one_before_it_answers(damage):
+    _, path = save(RESULTS, record(case("a", 10), case("b", 20)), record(case("a", 30), case("b", 20), day=1))
+    path.write_text(damage(path.read_text()))
+    assert f"skipping the damaged record {path}" in ask().stderr
+    assert best() == [["a"]]
+
+
+def test_a_reformatted_record_still_counts_and_a_newer_format_is_refused():
+    old, new = save(RESULTS, record(case("a", 10), case("b", 20)), record(case("a", 30), case("b", 20), day=1))
+    new.write_text(json.dumps(json.loads(new.read_text()), indent=2))
+    assert best() == [["b"]]
+    old.write_text(old.read_text().replace('"format_version":1', '"format_version":12'))
+    with pytest.raises(InputError, match="upgrade sparsebench"):
+        ask()
+
+
+def test_names_stay_text_in_json_and_cannot_drive_the_terminal():
+    name = 'a"\\ \x1b[2J<b>'
+    save(RESULTS, record(case(name)))
+    assert best() == [[name]]
+    assert "\x1b" not in ask().stdout
