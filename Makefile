@@ -1,17 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench test test-engines lint
+.PHONY: bench test test-slow lint
 
 bench: .venv/installed
 	$(BIN)/sparsebench run $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -m "not engines" --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest -m "not slow" --numprocesses 2 --dist loadfile
 
-test-engines: .venv/installed-dev
+test-slow: .venv/installed-dev
 	$(BIN)/sparsebench doctor --engine minkowski
-	$(BIN)/python -m pytest -m engines --numprocesses 2
+	$(BIN)/python -m pytest -m slow --numprocesses 2
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

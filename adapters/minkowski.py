@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import collections.abc
 import importlib
-from contextlib import contextmanager, nullcontext
-from typing import Any, ClassVar, ContextManager, Iterator
+from contextlib import nullcontext
+from typing import Any, ClassVar, ContextManager
 
 import torch
 
@@ -34,12 +34,11 @@ class Minkowski(Adapter):
             "convolution_mode", importlib.import_module("MinkowskiEngineBackend._C").ConvolutionMode
         )
         self.allocator = self.choice("gpu_allocator", self.engine.GPUMemoryAllocatorType)
-        self.clock: MapClock | None = None
 
     def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> Any:
         if not len(coords):
             raise Unsupported("MinkowskiEngine segfaults on a tensor with no sites")
-        with self._map_work(new_map=False):
+        with self.map_work(new_map=False):
             if max(level.stride) > 1:
                 coords = coords * coords.new_tensor((1, *level.stride))
             x = self.engine.SparseTensor(
@@ -85,7 +84,7 @@ class Minkowski(Adapter):
                 target.state.update(key=source.state["key"], offset=source.state["offset"])
                 return module(x)
             if "key" not in target.state:
-                with self._map_work(new_map=False):
+                with self.map_work(new_map=False):
                     self._make_sites(x, geometry, source, target)
             if self.clock is not None:
                 self._build_map(x.coordinate_manager, geometry, source, target)
@@ -115,20 +114,12 @@ class Minkowski(Adapter):
             return
         source.state[geometry] = "built"
         backwards = geometry.kind == "transposed"  # copies its floor layer's map
-        with self._map_work(new_map=not backwards):
+        with self.map_work(new_map=not backwards):
             keys = source.state["key"], target.state["key"]
             manager.kernel_map(*keys, list(geometry.stride), list(geometry.kernel), is_transpose=backwards)
 
-    def _map_work(self, new_map: bool) -> ContextManager[None]:
-        return nullcontext() if self.clock is None else self.clock.span(new_map)
-
-    @contextmanager
-    def watch_maps(self, clock: MapClock) -> Iterator[None]:
-        self.clock = clock
-        try:
-            yield
-        finally:
-            self.clock = None
+    def watch_maps(self, clock: MapClock) -> ContextManager[None]:
+        return nullcontext()  # there is no function to wrap: all its work is marked above
 
     def effective_settings(self) -> dict[str, Any]:
         return {

@@ -89,7 +89,7 @@ class _SiteIndex:
         self.sites = sites
         box = sites if len(sites) else sites.new_zeros((1, sites.shape[1]))
         self.low, self.high = box.amin(0), box.amax(0)
-        if (self.high - self.low + 1).double().prod() >= 2**63:
+        if (self.high - self.low + 1).double().prod() >= 2.0**63:
             raise Unsupported("the sites' bounding box has more cells than a 64-bit key can number")
         self.keys, self.rows = self._keys(sites).sort()
 

@@ -39,7 +39,7 @@ OWN_INTERPRETERS = {
 def slow_engine(name):
     variable = OWN_INTERPRETERS.get(name, ("PATH",))[0]
     absent = pytest.mark.skipif(variable not in os.environ, reason=f"{variable} names no interpreter")
-    return pytest.param(name, marks=[pytest.mark.engines, absent])
+    return pytest.param(name, marks=[pytest.mark.slow, absent])
 
 
 EVERY_ENGINE = ["reference", "spconv", *map(slow_engine, ["minkowski", "spconv@2.3.6", *OWN_INTERPRETERS])]

@@ -52,6 +52,7 @@ def test_bad_usage_exits_with_2(project, arguments):
     assert project.cli("compare", *arguments, code=2).stderr.startswith("error: ")
 
 
+@pytest.mark.slow
 def test_engines_that_do_not_fit_in_memory_together_take_turns_by_process(here, monkeypatch):
     monkeypatch.setattr(schedule, "available_memory", lambda: 300_000_000)
     (job,) = make_plan(Request(suite="brief", engine=["reference", "spconv"])).jobs

@@ -16,6 +16,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
 
 
+@pytest.mark.slow
 def test_a_user_adds_an_engine_in_two_files_and_a_backbone_in_one(project):
     files = blocks("extending.md", "(?:python|yaml)")
     assert len(files) == 3

@@ -32,6 +32,7 @@ def site_packages(python):
     return next(Path(python).parents[1].glob("lib/*/site-packages"))
 
 
+@pytest.mark.slow
 def test_upgrading_in_the_users_interpreter_leads_to_a_new_measurement(project):
     venv.create(project.path / "my env", symlinks=True)
     python = project.path / "my env" / "bin" / "python"
@@ -99,7 +100,7 @@ def test_the_version_and_the_target_choose_the_build(spec, target, requirement):
     assert requirement in load_engine(spec, load_target(target)).build.requirements
 
 
-@pytest.mark.engines
+@pytest.mark.slow
 def test_versions_and_settings_of_one_engine_run_side_by_side(project):
     project.write("envs/frugal.yaml", {"extends": "minkowski", "settings": {"algorithm": "MEMORY_EFFICIENT"}})
     project.run(engines=["spconv@2.3.6", "spconv@2.3.8", "minkowski", "frugal"])

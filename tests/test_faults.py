@@ -82,6 +82,7 @@ def test_a_dead_workers_children_die_too(field):
     assert gone(pids_in(field.path / "segfault") + pids_in(field.path / "raise"))
 
 
+@pytest.mark.slow
 def test_an_engine_that_fails_the_same_way_again_adds_no_record_and_a_mended_one_does(project):
     marker = project.write("broken", "")
     project.write(
@@ -97,6 +98,7 @@ def test_an_engine_that_fails_the_same_way_again_adds_no_record_and_a_mended_one
     assert [record.cases[0].status for record in project.records()] == ["unavailable", "ok"]
 
 
+@pytest.mark.slow
 def test_a_hung_engine_times_out(project):
     project.write("workloads/suites/impatient.yaml", {"extends": "brief", "schedule": {"timeout_s": 10}})
     project.run(suite="impatient", engines=[project.faulty("hang", pid_file=str(project.path / "pids"))])
@@ -104,6 +106,7 @@ def test_a_hung_engine_times_out(project):
     assert gone(pids_in(project.path / "pids"))
 
 
+@pytest.mark.slow
 def test_a_killed_or_interrupted_run_leaves_no_process_and_the_next_one_works(project):
     pid_file = project.path / "pids"
     project.faulty("hang", pid_file=str(pid_file))

@@ -98,7 +98,7 @@ def test_inspect_gives_counts_bounds_sparsity_and_a_picture(project):
 
 
 @needs_scans
-@pytest.mark.engines
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, facts in EXPECTED.items() if "finite_points" in facts])
 def test_a_real_scan_is_inspected_and_runs_through_minkunet(project, name):
     flags = [f"--{key}={value}" for key, value in FLAGS.get(name, {}).items()]

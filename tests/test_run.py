@@ -42,6 +42,7 @@ def test_a_run_measures_once_and_then_only_adds(project):
     assert re.search(r"tiny .* measure", project.run(*dry).stdout)
 
 
+@pytest.mark.slow
 def test_timing_jobs_are_alone_despite_resources_and_a_second_run(project):
     project.write(
         "adapters/clocked.py",
@@ -65,6 +66,7 @@ def test_timing_jobs_are_alone_despite_resources_and_a_second_run(project):
     assert len(list(itertools.groupby(jobs))) == len(set(jobs)) == len(project.records()) == 3
 
 
+@pytest.mark.slow
 def test_users_scans_give_task_scores_and_a_sustained_run(project):
     random = np.random.default_rng(0)
     rows = ["file,x,y"]

@@ -9,7 +9,7 @@ import pytest
 
 from sparsebench.worker.conformance import CASES
 
-pytestmark = pytest.mark.engines
+pytestmark = pytest.mark.slow
 
 
 def test_every_case_is_exact_but_the_two_without_sites(tmp_path: Path) -> None:

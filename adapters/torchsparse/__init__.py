@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
+import sys
 
 from sparsebench.common.errors import Unsupported
 
@@ -11,7 +12,10 @@ RELEASES = {"1.4": ("v1", "TorchSparse1"), "2.1": ("v2", "TorchSparse2")}
 
 
 def _installed() -> type:
-    version = importlib.metadata.version("torchsparse")  # 2.1 cannot be imported without a GPU
+    try:
+        version = importlib.metadata.version("torchsparse")  # 2.1 cannot be imported without a GPU
+    except importlib.metadata.PackageNotFoundError:
+        raise ImportError(f"TorchSparse is not installed for {sys.executable}") from None
     release = ".".join(version.split(".")[:2])
     if release not in RELEASES:
         raise Unsupported(f"TorchSparse {version} has no adapter; install {' or '.join(RELEASES)}")

@@ -83,8 +83,6 @@ class TorchSparse(Adapter):
             raise Unsupported(f"{layer.name} is {layer.geometry.dims}D, and TorchSparse has three axes")
         geometry = in_3d(layer.geometry)
         per_row = geometry.volume == 1 and max(geometry.stride) == 1
-        if per_row and any(geometry.padding):
-            raise Unsupported(f"{layer.name}: TorchSparse ignores the padding of a 1x1 layer of stride 1")
         module = self._module(layer.weight, geometry, per_row)
         run = (lambda x, source, target: module(x)) if per_row else self._calling(module, layer)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any, ClassVar, Iterator
+from contextlib import ExitStack
+from typing import Any, ClassVar, ContextManager
 
 import torch
 
@@ -22,7 +22,6 @@ class TorchSparse1(TorchSparse):
     """The engine's coordinates are x, y, z and then the batch index, in multiples of the tensor's stride."""
 
     precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
-    clock: MapClock | None = None
 
     def _sparse(self, feats: torch.Tensor, sites: torch.Tensor, grid: tuple[int, ...]) -> Any:
         return self.engine.SparseTensor(feats, sites[:, BATCH_LAST].contiguous())
@@ -48,7 +47,7 @@ class TorchSparse1(TorchSparse):
             if key in x.kmaps:
                 return module(x)
             with x.kmaps.building:
-                x.kmaps.building.enter_context(nullcontext() if self.clock is None else self.clock.span())
+                x.kmaps.building.enter_context(self.map_work())
                 if geometry.kind != "dilating" and not self._confuses_samples(source):
                     return module(x)
                 coords = self._output_coords(x, geometry, target)
@@ -93,14 +92,8 @@ class TorchSparse1(TorchSparse):
         spare = geometry.kind == "dilating" and len(coords) == len(x.coords)
         return [torch.stack([rows[taps, writes], writes], dim=1), found.sum(1), (len(x.coords), len(coords) + spare)]
 
-    @contextmanager
-    def watch_maps(self, clock: MapClock) -> Iterator[None]:
-        self.clock = clock
-        try:
-            with clock.wrapping(self, "_place", new_map=False):
-                yield
-        finally:
-            self.clock = None
+    def watch_maps(self, clock: MapClock) -> ContextManager[None]:
+        return clock.wrapping(self, "_place", new_map=False)
 
 
 class _Maps(dict):

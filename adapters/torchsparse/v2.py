@@ -91,14 +91,14 @@ class TorchSparse2(TorchSparse):
             x.spatial_range = (batch_size, *shape)
         if module._config.kmap_mode != v2_config.ON_THE_FLY:
             x._caches.hashmaps = self._subm_cache(source).hashmaps
-        elif batch_size * math.prod(_shape_after(shape, geometry)) >= MOST_OUTPUT_CELLS:
+        elif batch_size * math.prod(geometry.shape_after(shape)) >= MOST_OUTPUT_CELLS:
             raise Unsupported(
                 f"{name}: {batch_size} x a grid of {' x '.join(map(str, shape))} cells overflows TorchSparse's "
                 "32-bit keys; use larger voxels, a smaller batch or `kmap_mode: hashmap`"
             )
         few_inputs = self.gather_scatter and len(x.feats) < geometry.volume**2
         if few_inputs or not _covers(shape, geometry):
-            outputs = len(dilated_sites(x.coords, geometry, _shape_after(shape, geometry)))
+            outputs = len(dilated_sites(x.coords, geometry, geometry.shape_after(shape)))
             if not outputs:
                 return self._no_sites(x, module)
             self._check_outputs(outputs, module, name)
@@ -194,12 +194,7 @@ def _as_run(layer: Layer) -> Geometry:
     return replace(geometry, stride=(1, 1, 2))
 
 
-def _shape_after(shape: list[int], geometry: Geometry) -> tuple[int, ...]:
-    axes = zip(shape, geometry.kernel, geometry.stride, geometry.padding)
-    return tuple((n + 2 * p - k) // s + 1 for n, k, s, p in axes)
-
-
 def _covers(shape: list[int], geometry: Geometry) -> bool:
     """Whether every cell is in some output's window, so that a layer with inputs must have outputs."""
-    axes = zip(shape, _shape_after(shape, geometry), geometry.kernel, geometry.stride, geometry.padding)
+    axes = zip(shape, geometry.shape_after(shape), geometry.kernel, geometry.stride, geometry.padding)
     return all((k >= s or cells == 1) and (cells - 1) * s - p + k >= n for n, cells, k, s, p in axes)

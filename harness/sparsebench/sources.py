@@ -16,7 +16,7 @@ from sparsebench.digests import digest, file_digest
 from sparsebench.locations import PACKAGE, cache_dir, search_path
 
 WORKER_SIDE = ("__init__.py", "common", "worker")
-PRESENTATION = ("bundled", "cli", "report")  # nothing in these can change a measurement
+PRESENTATION = ("bundled", "cli", "report", "export.py", "formatting.py")  # nothing in these can change a measurement
 
 
 def _python_files(path: Path) -> list[Path]:

@@ -58,9 +58,9 @@ def all_damaged(root: Path) -> InputError:
 
 
 def load_all(root: Path = RESULTS) -> list[Record]:
-    records = load(record_paths(root))
+    records = load(own_paths(root))
     if not records:
-        raise InputError(f"there are no results in {root}; `sparsebench run` makes some")
+        raise all_damaged(root)
     return records
 
 

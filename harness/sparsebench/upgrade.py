@@ -8,6 +8,7 @@ from pathlib import Path
 from sparsebench import host, store
 from sparsebench.analysis import gate, stats
 from sparsebench.analysis.results import latencies
+from sparsebench.analysis.standings import CANDIDATE
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import FOLDER
 from sparsebench.config.request import Request
@@ -69,7 +70,7 @@ def measured_pairs(
     old, new = first.engines[0], first.engines[-1]
     engines = [
         old,
-        new.model_copy(update={"name": f"{new.name} (candidate)"}) if new.name == old.name else new,
+        new.model_copy(update={"name": new.name + CANDIDATE}) if new.name == old.name else new,
     ]
     sampling = {
         "looks": sorted({*range(FIRST_LOOK, max_processes, 2), max_processes}),

@@ -7,6 +7,7 @@ from typing import Literal
 
 from sparsebench.analysis import stats
 from sparsebench.analysis.results import conditions, label, latencies, layer_times, map_times
+from sparsebench.analysis.standings import family
 from sparsebench.analysis.stats import Interval
 from sparsebench.common.errors import InputError
 from sparsebench.records import Case, Record
@@ -181,13 +182,14 @@ def stored_pairs(baseline: list[Record], candidate: list[Record], engines: list[
 def _case_pairs(old: Record, new: Record, engines: list[str]) -> list[tuple[Side, Side]]:
     """By full name, or else by the name before the @; `engines` narrows both sides."""
 
-    def family(case: Case) -> str:
-        return case.engine.partition("@")[0]
-
-    before, after = ([c for c in r.cases if not engines or {c.engine, family(c)} & set(engines)] for r in (old, new))
+    before, after = (
+        [c for c in r.cases if not engines or {c.engine, family(c.engine)} & set(engines)] for r in (old, new)
+    )
     pairs = []
     for case in after:
-        matches = [c for c in before if c.engine == case.engine] or [c for c in before if family(c) == family(case)]
+        matches = [c for c in before if c.engine == case.engine] or [
+            c for c in before if family(c.engine) == family(case.engine)
+        ]
         if len(matches) == 1 or len(before) == len(after) == 1:
             pairs.append((Side(old, (matches or before)[0]), Side(new, case)))
     if not pairs:

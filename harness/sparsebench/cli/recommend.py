@@ -121,7 +121,7 @@ def _name(option: Option) -> str:
 
 def _figures(option: Option, percentile: int) -> str:
     from sparsebench.analysis.caveats import bounds
-    from sparsebench.cli.tables import number
+    from sparsebench.formatting import number
 
     source = f"a sustained run of {option.samples} frames" if option.sustained else f"{option.samples} passes"
     time = f"{number(option.frame_ms)} ms" if option.frame_ms else "unknown"

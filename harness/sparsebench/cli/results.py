@@ -35,6 +35,4 @@ def export(
 
     if format not in WRITERS:
         raise unknown("format", format, WRITERS)
-    if not (records := store.load(store.own_paths(results))):
-        raise store.all_damaged(results)
-    WRITERS[format](records, sys.stdout)
+    WRITERS[format](store.load_all(results), sys.stdout)

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 from sparsebench import report
 from sparsebench.analysis.results import Result, label, results, stacks_differ
-from sparsebench.cli.tables import number, print_line, print_table
+from sparsebench.cli.tables import print_line, print_table
+from sparsebench.formatting import number
 from sparsebench.records import Record
 
 HEADERS = (

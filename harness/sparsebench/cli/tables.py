@@ -33,10 +33,3 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: 
 
 def print_line(text: str) -> None:
     print(plain(text), flush=True)
-
-
-def number(value: float | None) -> str:
-    """Three significant figures or whole units; a dash for what was not measured."""
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"

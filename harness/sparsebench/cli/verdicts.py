@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 from sparsebench.analysis.gate import Comparison, exit_code
 from sparsebench.analysis.stats import Interval
-from sparsebench.cli.tables import number, print_line, print_table
-from sparsebench.markdown import escape
+from sparsebench.cli.tables import print_line, print_table
+from sparsebench.formatting import escape, number
 
 HEADERS = (
     "workload",

@@ -13,7 +13,7 @@ from sparsebench.common.errors import InputError
 from sparsebench.locations import PACKAGE, REPORTS, RESULTS
 
 PAGE, TWIN, FIGURES, STAMP = "index.html", "report.md", "figures", ".rendered.json"
-SOURCES = ("report/**/*.py", "report/templates/*", "analysis/*.py", "cli/tables.py", "markdown.py", "records.py")
+SOURCES = ("report/**/*.py", "report/templates/*", "analysis/*.py", "formatting.py", "records.py")
 
 
 def is_current() -> bool:

@@ -9,7 +9,7 @@ from sparsebench.analysis.caveats import bounds, counted, hardware, labels, list
 from sparsebench.analysis.results import speedup
 from sparsebench.analysis.stages import stage_times
 from sparsebench.analysis.standings import Passed, grouped, leaders, machine
-from sparsebench.cli.tables import number
+from sparsebench.formatting import number
 from sparsebench.records import Record
 from sparsebench.report.content import Answer, Verdict
 from sparsebench.report.sections.scaling import axis_name, curves

@@ -8,7 +8,7 @@ from typing import Literal
 
 from sparsebench.analysis.caveats import bounds
 from sparsebench.analysis.stats import Interval
-from sparsebench.cli.tables import number
+from sparsebench.formatting import number
 
 Tone = Literal["", "good", "bad", "quiet"]
 RING = "h"  # the one marker that is drawn hollow

@@ -8,8 +8,8 @@ from collections import Counter
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sparsebench import markdown
 from sparsebench.analysis.caveats import hardware, labels
+from sparsebench.formatting import escape
 from sparsebench.report import FIGURES, PAGE, TWIN, drawing
 from sparsebench.report.answers import overview, verdicts
 from sparsebench.report.content import Chart, Table
@@ -56,7 +56,7 @@ def _templates() -> Environment:
         "chart": lambda block: isinstance(block, Chart),
     }
     templates.filters |= {
-        "md": markdown.escape,
+        "md": escape,
         "base64": lambda content: base64.b64encode(content).decode(),
         "anchor": lambda title: re.sub(r"\W+", "-", title.lower()),
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from typing import Any, Callable, ClassVar, ContextManager, Optional
 
 import torch
@@ -55,6 +56,7 @@ class Adapter(ABC):
         self.precision = precision
         self.dtype = DTYPES[precision]
         self.settings = {**self.defaults, **settings}
+        self.clock: MapClock | None = None  # set only during the pass that times kernel maps
         self.composed: set[str] = set()  # layers built from parts, because the engine has none
         self.fused: set[str] = set()  # of "bias", "residual" and "relu", those done in the engine's kernels
 
@@ -90,8 +92,12 @@ class Adapter(ABC):
         return compute
 
     def watch_maps(self, clock: MapClock) -> ContextManager[Any] | None:
-        """A context in which all kernel-map work is marked on `clock`; None if it cannot be observed."""
+        """A context that wraps the engine's map-building functions with `clock`; None if maps cannot be observed."""
         return None
+
+    def map_work(self, new_map: bool = True) -> ContextManager[None]:
+        """Marks a block of the adapter's own as kernel-map work. It costs nothing in a timed pass."""
+        return nullcontext() if self.clock is None else self.clock.span(new_map)
 
     def tune(self, run_pass: Callable[[], object]) -> bool:
         """Run the engine's tuner, if it has one, on a frame that is never timed. Return whether it did."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Sequence
 
 import torch
 
@@ -41,6 +41,11 @@ class Geometry:
         """Whether the layer is a matrix product per row, and so needs no kernel map."""
         return self.kind == "subm" and self.volume == 1
 
+    def shape_after(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """The grid that a convolution of this geometry outputs."""
+        axes = zip(shape, self.kernel, self.stride, self.padding)
+        return tuple((n + 2 * p - k) // s + 1 for n, k, s, p in axes)
+
     def __str__(self) -> str:
         def axes(values: tuple[int, ...]) -> str:
             return str(values[0]) if len(set(values)) == 1 else "x".join(map(str, values))
@@ -69,7 +74,12 @@ def dilating(
     padding: int | tuple[int, ...] = 1,
     dims: int = 3,
 ) -> Geometry:
-    return Geometry("dilating", _per_axis(kernel, dims), _per_axis(stride, dims), _per_axis(padding, dims))
+    sizes, strides, paddings = (_per_axis(value, dims) for value in (kernel, stride, padding))
+    if min(strides) < 1 or not all(0 <= p < k for k, p in zip(sizes, paddings)):
+        raise InputError(
+            f"dilating({kernel}, {stride}, {padding}) needs a positive stride, and less padding than kernel"
+        )
+    return Geometry("dilating", sizes, strides, paddings)
 
 
 def floor(dims: int = 3) -> Geometry:
@@ -125,8 +135,7 @@ class Level:
             return None if self.shape is None else tuple((n + 1) // 2 for n in self.shape)
         if self.shape is None:
             raise InputError(f"{name} is a dilating layer and needs a grid: give the workload a `range`")
-        axes = zip(self.shape, geometry.kernel, geometry.stride, geometry.padding)
-        shape = tuple((n + 2 * p - k) // s + 1 for n, k, s, p in axes)
+        shape = geometry.shape_after(self.shape)
         if min(shape) < 1:
             raise InputError(
                 f"{name} ({geometry}) shrinks the grid {self.shape} to nothing; use smaller voxels or a larger range"

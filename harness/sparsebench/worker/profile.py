@@ -27,7 +27,9 @@ def kernel_maps(network: Network, frame: DeviceFrame) -> dict[str, Any] | None:
             by_layer[name], clock.ms = by_layer.get(name, 0.0) + clock.ms, 0.0
 
     with watch, network.watching(lambda unit, *_: book(unit.name), before=lambda *_: book("(input)")):
+        network.adapter.clock = clock
         network.run(frame)
+        network.adapter.clock = None
     return {"maps": clock.maps, "by_layer_ms": by_layer}
 
 

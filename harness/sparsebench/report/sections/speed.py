@@ -9,7 +9,7 @@ from sparsebench.analysis import stats
 from sparsebench.analysis.caveats import counted, hardware
 from sparsebench.analysis.results import speedup, stacks_differ
 from sparsebench.analysis.standings import Passed, family, grouped, machine, mean_speedups
-from sparsebench.cli.tables import number
+from sparsebench.formatting import number
 from sparsebench.records import Case, Record
 from sparsebench.report.content import Bar, Bars, Cell, Chart, Look, Row, Section, ratio_cell, section, span, table
 from sparsebench.report.study import Study

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from sparsebench.analysis.results import layer_times
 from sparsebench.analysis.stages import STAGES, gflops, stage_times
 from sparsebench.analysis.standings import Passed
-from sparsebench.cli.tables import number
+from sparsebench.formatting import number
 from sparsebench.records import Record
 from sparsebench.report.content import Bar, Bars, Chart, Look, Plot, Row, Section, Series, section, table
 from sparsebench.report.study import Study

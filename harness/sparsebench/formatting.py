@@ -1,4 +1,4 @@
-"""Users' text in Markdown."""
+"""Numbers and users' text, as the terminal and the report show them."""
 
 from __future__ import annotations
 
@@ -10,3 +10,10 @@ def escape(text: object) -> str:
     line = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     line = re.sub(r"[\\`*_\[\]|#~!$]|:(?=//)|(?<=www)\.", r"\\\g<0>", line)
     return re.sub(r"(?<!\w)@", "@&#8203;", line)
+
+
+def number(value: float | None) -> str:
+    """Three significant figures or whole units; a dash for what was not measured."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
