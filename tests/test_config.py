@@ -49,6 +49,7 @@ def test_a_file_named_like_one_of_ours_extends_it(here):
         ("extends: tinny", "unknown workload 'tinny'. Did you mean tiny"),
         ("extends: mine", "extending itself"),
         ("extends: tiny\nbackbone: absent:Net", "there is no workloads/absent.py"),
+        ("extends:\N{NO-BREAK SPACE}tiny\ntitle: a", "line 2.*no-break spaces"),
         ("", "found nothing"),
         ("title: caf\xe9".encode("latin-1"), "save it as UTF-8"),
     ],

@@ -7,12 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from sparsebench import terminal
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import Engine
 from sparsebench.config.target import Target
-from sparsebench.environments.probe import Environment
+from sparsebench.digests import digest
+from sparsebench.environments.build import Unavailable
+from sparsebench.environments.probe import Environment, ensure_environment
+from sparsebench.locations import cache_dir
 from sparsebench.plan import Job
 from sparsebench.process import Worker, WorkerFailed
+from sparsebench.sources import plugin_digest
 
 CASE_TIMEOUT_S = 900
 
@@ -24,10 +29,17 @@ class Outcome:
     detail: str = ""
 
 
-def check_settings(engine: Engine, environment: Environment, job: Job) -> None:
-    """Only its adapter knows an engine's settings. Any other failure is left to become a result."""
-    if engine.settings:
+def prepare_engine(engine: Engine, job: Job) -> Environment | Unavailable:
+    """Build the engine's environment if need be, and refuse settings that its adapter does not know."""
+    try:
+        environment = ensure_environment(engine, job.target)
+    except Unavailable as error:
+        terminal.say(f"{engine.name} is unavailable: {error}")
+        return error
+    accepted = cache_dir() / "settings" / digest(engine.settings, environment.stack, plugin_digest(*engine.plugin))
+    if engine.settings and not accepted.exists():
         task = engine.task(job.target, job.precision, job.threads)
+        # Any other failure is left to become a result.
         with (
             Worker(environment.python, engine, task, timeout_s=job.schedule.timeout_s) as worker,
             suppress(WorkerFailed),
@@ -36,6 +48,9 @@ def check_settings(engine: Engine, environment: Environment, job: Job) -> None:
                 worker.receive()
             except InputError as error:
                 raise InputError(f"engine {engine.name}: {error}") from None
+            accepted.parent.mkdir(exist_ok=True)
+            accepted.touch()
+    return environment
 
 
 def conformance(

@@ -14,7 +14,7 @@ from sparsebench.environments.probe import ensure_environment
 from sparsebench.inputs.frames import ensure_frames
 from sparsebench.measure import job as jobs
 from sparsebench.plan import Plan, make_plan
-from sparsebench.preflight import check_settings
+from sparsebench.preflight import prepare_engine
 from sparsebench.workflow import WORK, survey
 
 PR_SET_PDEATHSIG = 1
@@ -31,12 +31,8 @@ def plan(run: str, request: str) -> None:
 def environment(run: str, number: str) -> None:
     """The receipt is empty, or says why the engine is unavailable."""
     job = _plan(run).jobs[0]
-    engine, reason = job.engines[int(number)], ""
-    try:
-        check_settings(engine, ensure_environment(engine, job.target), job)
-    except Unavailable as error:
-        reason = str(error)
-        terminal.say(f"{engine.name} is unavailable: {reason}")
+    found = prepare_engine(job.engines[int(number)], job)
+    reason = str(found) if isinstance(found, Unavailable) else ""
     (WORK / run / "environment" / number).write_text(reason, "utf-8")
 
 

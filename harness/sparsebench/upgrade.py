@@ -12,13 +12,12 @@ from sparsebench.analysis.standings import CANDIDATE
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import FOLDER
 from sparsebench.config.request import Request
-from sparsebench.environments.build import Unavailable
-from sparsebench.environments.probe import ensure_environment
+from sparsebench.config.yaml_files import is_path
 from sparsebench.locations import yaml_files
 from sparsebench.measure import job as jobs
 from sparsebench.measure.schedule import Goal
-from sparsebench.plan import Job, make_plan
-from sparsebench.preflight import check_settings
+from sparsebench.plan import make_plan
+from sparsebench.preflight import prepare_engine
 from sparsebench.records import Case, Record
 from sparsebench.workflow import check_scans
 
@@ -28,7 +27,7 @@ RUN_ID = re.compile(r"\d{8}T\d{6}-[0-9a-f]{8}")
 
 
 def is_stored_run(name: str) -> bool:
-    is_engine = name.partition("@")[0] in yaml_files(FOLDER) or name.endswith((".yaml", ".yml"))
+    is_engine = name.partition("@")[0] in yaml_files(FOLDER) or is_path(name)
     return not is_engine and (RUN_ID.fullmatch(name) is not None or Path(name).exists())
 
 
@@ -87,7 +86,7 @@ def measured_pairs(
         return gate.speed(ratio, thresholds) != "inconclusive"
 
     with host.machine(exclusive=False):
-        environments = _environments(gated[0])
+        environments = [prepare_engine(engine, gated[0]) for engine in engines]
         for job in gated:
             jobs.prepare(job)
     run, pairs = jobs.new_id(), []
@@ -96,15 +95,3 @@ def measured_pairs(
             record = jobs.measure(job, environments, run, Goal(decided, gating=True))
         pairs.append((gate.Side(record, record.cases[0]), gate.Side(record, record.cases[1])))
     return pairs
-
-
-def _environments(job: Job) -> jobs.Environments:
-    environments: jobs.Environments = []
-    for engine in job.engines:
-        try:
-            environment = ensure_environment(engine, job.target)
-            check_settings(engine, environment, job)
-            environments.append(environment)
-        except Unavailable as error:
-            environments.append(error)
-    return environments

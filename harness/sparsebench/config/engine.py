@@ -14,7 +14,7 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.task import EngineTask
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
 from sparsebench.config.target import Target
-from sparsebench.config.yaml_files import flattened, lineage
+from sparsebench.config.yaml_files import flattened, is_path, lineage
 
 FOLDER = "envs"
 
@@ -38,7 +38,7 @@ class Build(Strict):
 
 
 class EngineFile(Strict):
-    description: str = ""
+    description: Text | None = None
     adapter: Annotated[str, Field(pattern=r"^[\w-]+$")]
     package: str | None = None  # a pattern for the distribution that carries the engine's version
     version: Text | None = None
@@ -92,7 +92,7 @@ def load_engine(spec: str, target: Target) -> Engine:
                 f"{spec}: this engine's file has no requirement with {{version}} in it, so it has one version"
             )
     return Engine(
-        name=Path(name).stem + at + asked if name.endswith((".yaml", ".yml")) else spec,
+        name=Path(name).stem + at + asked if is_path(name) else spec,
         adapter=file.adapter,
         package=file.package,
         version=version,

@@ -39,7 +39,7 @@ class Published(Strict):
 
 class Suite(Strict):
     name: Text
-    description: str = ""
+    description: Text | None = None
     engines: OneOrMore[Text] = Field(min_length=1)
     workloads: OneOrMore[Any] = Field(min_length=1)
     frames: PositiveInt = 4

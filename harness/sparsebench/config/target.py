@@ -15,7 +15,7 @@ Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 
 class Target(Strict):
     name: Text
-    description: str = ""
+    description: Text | None = None
     device: Literal["cpu", "cuda"]
     device_name: Text | None = None  # text that the device's own name must hold
     build: str  # the key under `builds` in engine files

@@ -48,7 +48,7 @@ class Checkpoint(Strict):
 
 class Workload(Strict):
     name: Text
-    title: Text = ""
+    title: Text | None = None
     backbone: Annotated[str, Field(pattern=r"^[\w-]+:\w+$")]
     network: dict[str, Any] = Field(default_factory=dict)
     voxels: VoxelSpec

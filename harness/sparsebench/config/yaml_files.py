@@ -52,7 +52,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}") from None
+        pasted = "\N{NO-BREAK SPACE}".encode() in path.read_bytes()
+        hint = "; the file holds no-break spaces, which YAML does not take for spaces" * pasted
+        raise InputError(f"{path}{line}: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
     if not isinstance(data, dict):
@@ -93,9 +95,13 @@ def merged(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
     return {**base, **override, **sections}
 
 
+def is_path(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml"))
+
+
 def locate(kind: str, folder: str, name: str, beside: Path = Path(), skip: tuple[Path, ...] = ()) -> Path:
     """The file for a name, or for a path to a YAML file."""
-    if name.endswith((".yaml", ".yml")):
+    if is_path(name):
         return (beside / Path(name).expanduser()).resolve()
     files = yaml_files(folder)
     if name not in files:
