@@ -124,6 +124,10 @@ class Worker:
         self.send(request, **arguments)
         return self.receive()
 
+    def pin(self, core: int) -> None:
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(self._process.pid, {core})
+
     def _death(self, request: str) -> WorkerFailed:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)

@@ -81,7 +81,7 @@ def measure(job: Job, environments: Environments, run: str, goal: schedule.Goal)
     contestants = _contestants(setup, environments)
     terminal.say(f"{job.label}: measuring {', '.join(engine.name for engine in job.engines)}")
     schedule.measure_memory(contestants, insist=goal.gating)
-    sampling = schedule.take_turns(contestants, job.schedule, goal, len(setup.frames.paths))
+    sampling = schedule.take_turns(contestants, job, goal)
     if job.sustain_s:
         schedule.sustain(contestants, job.sustain_s)
     record = _record(setup, contestants, sampling, identity(job, _stacks(environments)), run)

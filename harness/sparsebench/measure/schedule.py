@@ -7,15 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-
-import psutil
 
 from sparsebench import terminal
 from sparsebench.analysis import stats
 from sparsebench.analysis.results import latencies
-from sparsebench.config.suite import Schedule
 from sparsebench.measure.contestant import Contestant
+from sparsebench.measure.resources import QuietCore, available_memory
+from sparsebench.plan import Job
 from sparsebench.records import Case, Sampling
 
 MEMORY_HEADROOM = 0.8
@@ -87,16 +85,9 @@ def fit_together(contestants: list[Contestant]) -> bool:
     return len(memories) < 2 or needed_mb * 1e6 < MEMORY_HEADROOM * available_memory()
 
 
-def available_memory() -> int:
-    """In bytes, within the limit of a container or a cluster's job."""
-    available = psutil.virtual_memory().available
-    own = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2].lstrip("/"))
-    limits = [group / "memory.max" for group in (own, *own.parents) if (group / "memory.max").exists()]
-    return min([available, *(int(text) for limit in limits if (text := limit.read_text().strip()).isdigit())])
-
-
-def take_turns(contestants: list[Contestant], schedule: Schedule, goal: Goal, frames: int) -> Sampling:
-    together, looks = fit_together(contestants), schedule.looks
+def take_turns(contestants: list[Contestant], job: Job, goal: Goal) -> Sampling:
+    schedule, looks, together = job.schedule, job.schedule.looks, fit_together(contestants)
+    quiet_core = QuietCore()
     if not together:
         terminal.say("  the engines do not fit in memory together, so whole processes take turns in place of passes")
     start = spoke = time.monotonic()
@@ -105,7 +96,7 @@ def take_turns(contestants: list[Contestant], schedule: Schedule, goal: Goal, fr
     )
     for done in range(1, looks[-1] + 1):
         for group in [still_in(contestants)] if together else [[one] for one in _shuffled(contestants)]:
-            _round(group, schedule, frames, first=done == 1, gating=goal.gating)
+            _round(group, job, quiet_core, first=done == 1, gating=goal.gating)
         sampling.seconds = time.monotonic() - start
         cases = [contestant.case for contestant in still_in(contestants)]
         if not cases:
@@ -125,10 +116,16 @@ def take_turns(contestants: list[Contestant], schedule: Schedule, goal: Goal, fr
     return sampling
 
 
-def _round(group: list[Contestant], schedule: Schedule, frames: int, first: bool, gating: bool) -> None:
+def _round(group: list[Contestant], job: Job, quiet_core: QuietCore, first: bool, gating: bool) -> None:
     """A fresh process for each engine. Every frame is timed equally often."""
+    schedule, frames = job.schedule, len(job.source.frames)
     with _launched(group):
         _load(group)
+        if job.threads == 1 and job.target.device == "cpu":
+            # On a shared host each core has its own neighbours, whose noise cancels only between passes on one core.
+            core = quiet_core()
+            for contestant in still_in(group):
+                contestant.worker.pin(core)
         for contestant in _shuffled(group):
             contestant.warm_up()
         start, turns = time.monotonic(), 0
