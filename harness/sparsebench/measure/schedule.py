@@ -130,7 +130,7 @@ def _round(group: list[Contestant], job: Job, quiet_core: QuietCore, first: bool
             contestant.warm_up()
         start, turns = time.monotonic(), 0
         while still_in(group) and (
-            turns < 2 or turns % frames or time.monotonic() - start < schedule.process_s * len(group)
+            not turns or turns % frames or time.monotonic() - start < schedule.process_s * len(group)
         ):
             for contestant in _shuffled(group):
                 contestant.timed_pass()

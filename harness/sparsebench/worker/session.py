@@ -26,7 +26,7 @@ from sparsebench.worker.plugins import build_backbone
 from sparsebench.worker.weights import load_weights
 
 SETTLED = 0.95  # warm-up ends when a pass is no longer this much faster than all before it
-MOST_WARM_UPS, WARM_UP_BUDGET_MS = 20, 1000
+MOST_WARM_UPS, WARM_UP_BUDGET_MS = 20, 1500
 
 
 class Session:
@@ -69,10 +69,12 @@ class Session:
         start = now_ms(self.adapter.device)
         tuned = self.adapter.tune(lambda: self.network.run(spare))
         tuning_ms = now_ms(self.adapter.device) - start if tuned else None
-        times = [self._clocked(spare)[0]]
-        while len(times) < MOST_WARM_UPS and sum(times) < WARM_UP_BUDGET_MS:
+        # A long first call has warmed a CPU up. On a GPU it is mostly compiling and tuning.
+        budget_ms = WARM_UP_BUDGET_MS - (first_ms if self.adapter.device.type == "cpu" and not tuned else 0)
+        times: list[float] = []
+        while len(times) < MOST_WARM_UPS and sum(times) < budget_ms:
             times.append(self._clocked(spare)[0])
-            if times[-1] > SETTLED * min(times[:-1]):
+            if len(times) > 1 and times[-1] > SETTLED * min(times[:-1]):
                 break
         return {
             "first_call_ms": first_ms,
