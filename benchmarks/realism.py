@@ -26,7 +26,7 @@ if __name__ == "__main__":
     trials, scans = Trials(Path(sys.argv[1])), Path(sys.argv[2]).resolve()
     trials.write(
         "workloads/suites/pair.yaml",
-        {"extends": "full", "engines": ["spconv", "minkowski"], "schedule": {"looks": [2]}},
+        {"extends": "full", "engines": ["spconv", "minkowski"], "schedule": {"looks": [3]}},
     )
 
     def measure(*flags: object) -> dict[str, object]:
@@ -35,10 +35,11 @@ if __name__ == "__main__":
         return {"ratio": 1 / minkowski["speedup"], "voxels": spconv["voxels"], "ms": spconv["latency_ms"]}
 
     for preset, (workload, scan, flags) in CASES.items():
-        trials.write(f"workloads/{preset}.yaml", {"extends": workload, "input": {"simulate": preset}})
-        simulated = trials.once(f"simulated-{preset}", functools.partial(measure, "--workload", preset, "--frames", 2))
+        name = f"{workload}-{preset}"
+        trials.write(f"workloads/{name}.yaml", {"extends": workload, "input": {"simulate": preset}})
+        simulated = trials.once(f"simulated-{preset}", functools.partial(measure, "--workload", name, "--frames", 2))
         real = trials.once(
-            f"real-{preset}", functools.partial(measure, "--workload", preset, "--scan", scans / scan, *flags)
+            f"real-{preset}", functools.partial(measure, "--workload", name, "--scan", scans / scan, *flags)
         )
         print(
             f"{preset} ({workload}): {simulated['ratio']:.3f} on {simulated['voxels']:,} simulated voxels, "

@@ -96,7 +96,7 @@ class Contestant:
 
     @_while_in
     def measure_memory(self, insist: bool) -> None:
-        frame, budget_s = self.setup.frames.facts.largest_frame, self.setup.job.schedule.process_s * 2
+        frame, budget_s = self.setup.frames.facts.largest_frame, self.setup.job.schedule.process_s
         figures = self.worker.call("measure_memory", frame=frame, budget_s=budget_s, insist=insist)
         self.case.memory = Memory(weights_mb=self._sizes["weights_mb"], **figures)
 
