@@ -86,6 +86,21 @@ def test_a_requirement_that_pip_cannot_meet_makes_the_engine_unavailable(here):
         ensure_python(load_engine("toy", CPU), CPU)
 
 
+@pytest.mark.slow
+def test_a_source_build_that_calls_pip_reaches_only_its_own_environment(here):
+    seen = here.path / "seen"
+    here.write(
+        "source/setup.py",
+        f"import pathlib, setuptools, shutil\npathlib.Path({str(seen)!r}).write_text(shutil.which('pip'))\n"
+        "setuptools.setup(name='toy-engine', version='3.0', py_modules=[])\n",
+    )
+    build = {"requirements": ["setuptools==80.9.0"], "compile": {"package": str(here.path / "source")}}
+    here.write("envs/toy.yaml", {"adapter": "reference", "package": "toy-engine", "builds": {"cpu": build}})
+    environment = ensure_environment(load_engine("toy", CPU), CPU)
+    assert environment.stack.engine_version == "3.0"
+    assert Path(seen.read_text()).parent == environment.python.parent
+
+
 @pytest.mark.parametrize(
     ("spec", "target", "requirement"),
     [

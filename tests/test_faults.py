@@ -8,6 +8,10 @@ import psutil
 import pytest
 
 from conftest import Project
+from sparsebench.config.engine import load_engine
+from sparsebench.config.target import load_target
+from sparsebench.oracle import oracle_python
+from sparsebench.process import Worker
 
 WRONG = {
     "mirrored": ("grow", "values"),
@@ -120,6 +124,20 @@ def test_a_killed_or_interrupted_run_leaves_no_process_and_the_next_one_works(pr
         assert gone(pids)
         pid_file.unlink()
     assert project.records() == []
+
+
+@pytest.mark.slow
+def test_an_idle_worker_sleeps(here):
+    cpu = load_target("cpu")
+    engine = load_engine("reference", cpu)
+    with Worker(oracle_python(), engine, engine.task(cpu, "fp32", threads=2)) as worker:
+        worker.receive()
+        worker.call("dense_gflops")  # wakes its thread pool
+        time.sleep(0.1)
+        processes = psutil.Process().children(recursive=True)
+        before = [process.cpu_times() for process in processes]
+        time.sleep(1)
+        assert [process.cpu_times() for process in processes] == before != []
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a race needs two cores")

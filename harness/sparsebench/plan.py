@@ -8,7 +8,7 @@ from typing import Any
 
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import Engine, load_engine
-from sparsebench.config.request import Request
+from sparsebench.config.request import MAX_BATCH, Request
 from sparsebench.config.schema import Strict
 from sparsebench.config.suite import Published, Schedule, Suite, load_suite
 from sparsebench.config.target import Precision, Target, load_target
@@ -135,6 +135,8 @@ def _sweep_points(request: Request, suite: Suite) -> list[tuple[str, float] | No
     for axis, values in suite.sweep.items():
         if axis != "voxel_size" and any(value % 1 for value in values):
             raise InputError(f"suite {suite.name}: sweep.{axis} takes whole numbers")
+        if axis == "batch" and max(values, default=0) > MAX_BATCH:
+            raise InputError(f"suite {suite.name}: sweep.batch may be at most {MAX_BATCH}")
         points += [(axis, value) for value in dict.fromkeys(values) if not pinned.get(axis)]
     return points or [None]
 

@@ -10,7 +10,9 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from sparsebench.config.schema import OneOrMore, Strict, Text
 from sparsebench.config.target import Precision
 
-MAX_FRAMES, MAX_BATCH = 1000, 256
+MAX_BATCH = 256
+Batch = Annotated[PositiveInt, Field(le=MAX_BATCH)]
+Frames = Annotated[PositiveInt, Field(le=1000)]
 
 
 class Request(Strict):
@@ -26,8 +28,8 @@ class Request(Strict):
     weights: Text | None = None
     threads: Annotated[PositiveInt, Field(le=1024)] | None = None
     precision: OneOrMore[Precision] = Field(default_factory=list)
-    batch: Annotated[PositiveInt, Field(le=MAX_BATCH)] | None = None
-    frames: Annotated[PositiveInt, Field(le=MAX_FRAMES)] | None = None
+    batch: Batch | None = None
+    frames: Frames | None = None
     sustain: PositiveFloat | None = None
     again: bool = False
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
+from sparsebench.config.request import Batch, Frames
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
 from sparsebench.config.target import Precision
 from sparsebench.config.yaml_files import flattened, lineage
@@ -42,8 +43,8 @@ class Suite(Strict):
     description: Text | None = None
     engines: OneOrMore[Text] = Field(min_length=1)
     workloads: OneOrMore[Any] = Field(min_length=1)
-    frames: PositiveInt = 4
-    batch: PositiveInt = 1
+    frames: Frames = 4
+    batch: Batch = 1
     threads: PositiveInt | None = None
     precisions: OneOrMore[Precision] | None = None
     sweep: dict[Literal["voxel_size", "batch", "threads", "points"], OneOrMore[PositiveFloat]] = Field(

@@ -116,6 +116,8 @@ def _make_engine(directory: Path, base: Path, build: Build, target: Target) -> N
 
 
 def _compile(environment: Path, wheels: Path, source: SourceBuild) -> None:
+    # A setup script may call `pip uninstall`. Without a pip of its own here, that would reach the user's.
+    _pip(environment, wheels, "install", "pip")
     options = [f"--config-settings=--global-option={option}" for option in source.setup_options]
     flags = [
         "--verbose",
