@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sparsebench import host, terminal
+from sparsebench import host, report, terminal
 from sparsebench.config.request import Request
 from sparsebench.config.schema import validated
 from sparsebench.environments.probe import existing_stack
@@ -40,10 +40,10 @@ class Agenda:
     def engines(self) -> range:
         return range(len(self.plan.jobs[0].engines) if self.pending else 0)
 
-    def goal(self) -> list[str]:
-        from sparsebench.report import is_current
-
-        return [] if not self.pending and is_current() else [f"{WORK}/{self.run}/report"]
+    def goal(self) -> str:
+        """A file that exists if nothing is left to do, and otherwise this invocation's last receipt."""
+        done = not self.pending and report.is_current()
+        return str(report.ensure() if done else WORK / self.run / "report")
 
     def tidy(self) -> None:
         shutil.rmtree(WORK / self.run, ignore_errors=True)

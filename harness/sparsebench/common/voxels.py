@@ -14,6 +14,7 @@ from sparsebench.common.frame import Frame
 MAX_VOXELS = 20_000_000
 MAX_CELLS_PER_AXIS = 2**20
 MAX_GRID_VOLUME = 2**56
+BLOCK = 16_384  # points whose temporaries stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -79,25 +80,36 @@ def check_grid(cells: list[int]) -> None:
 
 def voxelise(xyz: np.ndarray, feats: np.ndarray, spec: VoxelSpec, labels: np.ndarray | None = None) -> Voxelised:
     """Sites come in the order of their first point, as a detector's own voxeliser gives them."""
-    cells, inside = _cells_in_range(xyz, spec)
-    outside = len(xyz) - len(cells[0])
+    corner, extents = _bounds(xyz, spec)
+    keys = np.empty(len(xyz), np.int64)
+    for block in _blocks(len(xyz)):
+        keys[block] = _keys(xyz[block], spec, corner, extents)
+    outside = int(np.count_nonzero(keys < 0))
+    if spec.range is not None and outside == len(xyz):
+        raise InputError(
+            f"no point is in range: the points span {_box(xyz.min(0), xyz.max(0))} and the workload's range is "
+            f"{_box(spec.range[:3], spec.range[3:])}. Check the units and axes, or set `range` or `transform` "
+            "in a workload file"
+        )
     if outside:
-        feats, labels = feats[inside], None if labels is None else labels[inside]
-    order, starts = _group(cells)
-    firsts = order[starts]
-    is_first = np.zeros(len(order), bool)
-    is_first[firsts] = True
+        inside = np.flatnonzero(keys >= 0)
+        keys, feats, labels = keys[inside], feats.T.take(inside, axis=1).T, None if labels is None else labels[inside]
+    order, starts = _group(keys, math.prod(extents))
     voxels = min(len(starts), spec.max_voxels or len(starts))
     if voxels > MAX_VOXELS:
         raise InputError(f"{voxels:,} voxels are past the limit of {MAX_VOXELS:,}; use larger voxels or a range")
 
-    counts = np.diff(starts, append=len(order))
-    rows = np.empty(len(order), np.intp)
-    rows[order] = np.repeat((np.cumsum(is_first) - 1)[firsts], counts)
-    leaders = np.flatnonzero(is_first)[:voxels]
-    coords = np.zeros((voxels, 1 + len(cells)), np.int32)
-    for column, axis in enumerate(cells, start=1):
-        coords[:, column] = axis[leaders]
+    firsts, counts = order[starts], np.diff(starts, append=len(order))
+    is_first = np.zeros(len(order), bool)
+    is_first[firsts] = True
+    leaders = np.flatnonzero(is_first)
+    rows = np.empty(len(order), np.int32)
+    rows[leaders] = np.arange(len(leaders), dtype=np.int32)
+    rows[order] = np.repeat(rows[firsts], counts)
+    leaders = leaders[:voxels]
+    coords = np.zeros((voxels, 1 + len(extents)), np.int32)
+    for block in _blocks(voxels):
+        _fill_cells(coords[block, 1:], keys[leaders[block]], corner, extents)
 
     kept = rows < voxels if voxels < len(starts) else slice(None)
     if spec.pooling == "none":
@@ -105,12 +117,12 @@ def voxelise(xyz: np.ndarray, feats: np.ndarray, spec: VoxelSpec, labels: np.nda
     elif spec.pooling == "first":
         feats = feats[leaders]
     else:
-        # Points that a cap leaves out are summed into a spare row.
-        bins = np.minimum(rows, voxels)
-        if spec.max_points_per_voxel:
-            place = np.arange(len(order)) - np.repeat(starts, counts)
-            bins[order[place >= spec.max_points_per_voxel]] = voxels
-        feats = _means(feats, bins, voxels)
+        follows = ~is_first if voxels == len(starts) else ~is_first & kept
+        if cap := spec.max_points_per_voxel:
+            # A point is past the cap if the one `cap` places before it in sorted order shares its voxel.
+            sorted_rows = rows[order]
+            follows[order[cap:][sorted_rows[cap:] == sorted_rows[:-cap]]] = False
+        feats = _means(feats, leaders, np.flatnonzero(follows), rows)
     frame = Frame(
         coords,
         np.ascontiguousarray(feats, np.float32),
@@ -122,55 +134,78 @@ def voxelise(xyz: np.ndarray, feats: np.ndarray, spec: VoxelSpec, labels: np.nda
     return Voxelised(frame, outside, len(starts) - voxels)
 
 
-def _cells_in_range(xyz: np.ndarray, spec: VoxelSpec) -> tuple[list[np.ndarray], np.ndarray | slice]:
+def _blocks(count: int) -> list[slice]:
+    return [slice(start, start + BLOCK) for start in range(0, count, BLOCK)]
+
+
+def _bounds(xyz: np.ndarray, spec: VoxelSpec) -> tuple[list[int], list[int]]:
+    """The lowest cell and the number of cells along each axis of the grid, or else of the points."""
+    if spec.range is not None:
+        return [0] * len(spec.axes), spec._cells(spec.range)
     real = np.dtype(spec.arithmetic).type
-    axes = [xyz[:, i].astype(real) for i in range(3)]
-    inside: np.ndarray | slice = slice(None)
-    if spec.range is not None:
-        low, high = spec.range[:3], spec.range[3:]
-        inside = np.logical_and.reduce([(p >= real(a)) & (p < real(b)) for p, a, b in zip(axes, low, high)])
-        if not inside.any():
-            raise InputError(
-                f"no point is in range: the points span {_box(xyz.min(0), xyz.max(0))} and the workload's range "
-                f"is {_box(low, high)}. Check the units and axes, or set `range` or `transform` in a workload file"
-            )
-        axes = [p[inside] - real(a) for p, a in zip(axes, low)]
-    cells = [np.floor(axes[i] / real(spec.size[i])) for i in spec.columns]
-    if spec.range is not None:
-        cells = [np.minimum(axis, n - 1) for axis, n in zip(cells, spec._cells(spec.range))]
-    else:
-        try:
-            check_grid([int(max(axis.max(), 0) - min(axis.min(), 0)) + 1 for axis in cells])
-        except ValueError as error:
-            raise InputError(f"the points span {_box(xyz.min(0), xyz.max(0))}: {error}") from None
-    return [axis.astype(np.int64) for axis in cells], inside
+    blocks = (xyz[block].T.copy() for block in _blocks(len(xyz)))
+    ends = np.concatenate([(block.min(1), block.max(1)) for block in blocks])
+    cells = np.floor(ends.astype(real) / np.array(spec.size, real))[:, spec.columns]
+    low, high = ([int(cell) for cell in end] for end in (cells.min(0), cells.max(0)))
+    try:
+        check_grid([max(b, 0) - min(a, 0) + 1 for a, b in zip(low, high)])
+    except ValueError as error:
+        raise InputError(f"the points span {_box(ends.min(0), ends.max(0))}: {error}") from None
+    return low, [b - a + 1 for a, b in zip(low, high)]
 
 
-def _group(cells: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _keys(xyz: np.ndarray, spec: VoxelSpec, corner: list[int], extents: list[int]) -> np.ndarray:
+    """The number of each point's cell; -1 outside the range."""
+    axes = xyz.T.astype(spec.arithmetic, order="C")
+    outside = np.zeros(len(xyz), bool)
+    if spec.range is not None:
+        low, high = np.array(spec.range, axes.dtype).reshape(2, 3, 1)
+        outside = ((axes < low) | (axes >= high)).any(0)
+        axes -= low
+    keys = np.zeros(len(xyz), np.int64)
+    for column, first, cells in zip(spec.columns, corner, extents):
+        cell = np.floor(axes[column] / axes.dtype.type(spec.size[column]))
+        keys *= cells
+        keys += np.clip(cell - first, 0, cells - 1).astype(np.int64)  # rounding can carry a point past the last cell
+    keys[outside] = -1
+    return keys
+
+
+def _fill_cells(cells: np.ndarray, keys: np.ndarray, corner: list[int], extents: list[int]) -> None:
+    for axis in reversed(range(len(extents))):
+        rest = keys // extents[axis]
+        cells[:, axis] = keys - rest * extents[axis] + corner[axis]
+        keys = rest
+
+
+def _group(keys: np.ndarray, volume: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the points sorted by cell, ties in scan order, and where each cell's run starts."""
-    keys, volume = np.zeros_like(cells[0]), 1
-    for axis in cells:
-        low = int(axis.min())
-        extent = int(axis.max()) - low + 1
-        keys *= extent
-        keys += axis - low
-        volume *= extent
     bits = len(keys).bit_length()
     if volume << bits < 2**63:
         # With the index in the low bits, numpy's vectorised sort does the work of a stable argsort.
-        packed = np.sort(keys << bits | np.arange(len(keys)))
-        order, keys = packed & ((1 << bits) - 1), packed >> bits
+        order, keys = np.arange(len(keys)), keys << bits
+        keys |= order
+        keys.sort()
+        np.bitwise_and(keys, (1 << bits) - 1, out=order)
+        keys >>= bits
     else:
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
-    return order, np.flatnonzero(np.diff(keys, prepend=-1))
+    return order, np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
 
 
-def _means(feats: np.ndarray, bins: np.ndarray, voxels: int) -> np.ndarray:
-    counts = np.bincount(bins)[:voxels]
-    means = np.empty((voxels, feats.shape[1]), np.float32)
-    for column in range(feats.shape[1]):
-        means[:, column] = np.bincount(bins, feats[:, column])[:voxels] / counts
+def _means(feats: np.ndarray, leaders: np.ndarray, followers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Most voxels hold one point, so each starts as its first and only the shared ones are summed."""
+    means = np.empty((len(leaders), feats.shape[1]), np.float32)
+    for block in _blocks(len(leaders)):
+        means[block] = feats[leaders[block]]
+    is_shared = np.zeros(len(leaders), bool)
+    is_shared[rows[followers]] = True
+    shared = np.flatnonzero(is_shared)
+    bins = (np.cumsum(is_shared, dtype=np.int32)[rows[followers]] - 1).astype(np.intp)
+    counts = np.bincount(bins) + 1
+    for column, values in zip(means.T, feats.T):
+        column[shared] = (column[shared] + np.bincount(bins, values[followers])) / counts
     return means
 
 

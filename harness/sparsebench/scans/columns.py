@@ -89,7 +89,7 @@ def build_cloud(columns: dict[str, np.ndarray], description: str) -> Cloud:
     check_point_count(total)
     if total == 0:
         raise InputError("holds no points. Export it again.")
-    xyz = np.empty((total, 3))
+    xyz = np.empty((total, 3), order="F")  # all that follows works axis by axis
     finite = np.ones(total, bool)
     for position, axis in enumerate("xyz"):
         xyz[:, position] = named.pop(axis)
