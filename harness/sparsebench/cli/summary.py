@@ -26,13 +26,14 @@ HEADERS = (
 
 
 def conclude(found: Iterable[Record | None]) -> None:
+    page = report.ensure()  # first, so that a closed pipe cannot cost the report
     records = [record for record in found if record]
     rows = [result for record in records for result in results(record)]
     print_table(HEADERS, map(_row, rows), left=3)
     print_line("")
     for line in dict.fromkeys([*(line for record in records for line in _notes(record)), *_remarks(rows)]):
         print_line(line)
-    print_line(f"\nReport: {report.ensure().absolute()}")
+    print_line(f"\nReport: {page.absolute()}")
 
 
 def _name(record: Record) -> str:
