@@ -8,9 +8,10 @@ from typing import Any
 
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import Engine, load_engine
-from sparsebench.config.request import MAX_BATCH, Request
+from sparsebench.config.request import Request
 from sparsebench.config.schema import Strict
 from sparsebench.config.suite import Published, Schedule, Suite, load_suite
+from sparsebench.config.sweeps import sweep_points, swept
 from sparsebench.config.target import Precision, Target, load_target
 from sparsebench.config.workload import Workload, load_workload
 from sparsebench.digests import file_digest
@@ -60,9 +61,9 @@ def make_plan(request: Request) -> Plan:
     for workload, reduced in workloads:
         plugin_files(*workload.plugin)
         weights = weights_digest(workload)
-        for sweep in _sweep_points(request, suite):
+        for sweep in sweep_points(request, suite):
             axis, value = sweep or ("", 0.0)
-            varied = _swept(workload, axis, value)
+            varied = swept(workload, axis, value)
             batch = int(value) if axis == "batch" else request.batch or suite.batch
             source = find_source(varied, request.frames or suite.frames, batch)
             jobs += [
@@ -126,27 +127,3 @@ def weights_digest(workload: Workload) -> str | None:
         return file_digest(Path(workload.checkpoint.path).expanduser())
     except OSError as error:
         raise InputError(f"cannot read the weights {workload.checkpoint.path}: {error.strerror}") from None
-
-
-def _sweep_points(request: Request, suite: Suite) -> list[tuple[str, float] | None]:
-    """One axis varies at a time. A flag for an axis pins it."""
-    pinned = {"batch": request.batch, "threads": request.threads}
-    points: list[tuple[str, float] | None] = []
-    for axis, values in suite.sweep.items():
-        if axis != "voxel_size" and any(value % 1 for value in values):
-            raise InputError(f"suite {suite.name}: sweep.{axis} takes whole numbers")
-        if axis == "batch" and max(values, default=0) > MAX_BATCH:
-            raise InputError(f"suite {suite.name}: sweep.batch may be at most {MAX_BATCH}")
-        points += [(axis, value) for value in dict.fromkeys(values) if not pinned.get(axis)]
-    return points or [None]
-
-
-def _swept(workload: Workload, axis: str, value: float) -> Workload:
-    if axis == "points":
-        return workload.overridden({"input": {"max_points": int(value)}}, "sweep.points")
-    if axis == "voxel_size":
-        x, _, z = workload.voxels.size
-        # A detector's layers are laid out for the height of its grid, so only cubes change in z.
-        size = [value, value, value if z == x else z]
-        return workload.overridden({"voxels": {"size": size}, "input": {"usual_voxels": None}}, "sweep.voxel_size")
-    return workload

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from sparsebench.common import agreement
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays, save_arrays
 from sparsebench.common.frame import Frame, batch, thinned
-from sparsebench.common.parity import TOLERANCES, compare
+from sparsebench.common.parity import TOLERANCES
 from sparsebench.common.task import ORACLE, EngineTask, NetworkTask
 from sparsebench.common.voxels import VoxelSpec, voxelise
 from sparsebench.worker import checkpoint, conformance, diagnosis, memory, profile
 from sparsebench.worker.clocks import now_ms
+from sparsebench.worker.judge import Judge
 from sparsebench.worker.network import DeviceFrame, Network, start_engine, to_arrays
 from sparsebench.worker.plugins import build_backbone
 from sparsebench.worker.weights import load_weights
@@ -56,11 +56,10 @@ class Session:
             "weights_mb": count * torch.finfo(self.adapter.dtype).bits / 8 / memory.MB,
         }
 
-    def open_frames(self, frames: list[str], references: list[str], task: dict[str, str] | None) -> None:
+    def open_frames(self, frames: list[str], references: list[str], task: dict[str, Any] | None) -> None:
         self.frames = [Frame.load(path) for path in frames]
         self.uploaded = [self.network.upload(frame) for frame in self.frames]
-        self.references, self.judged_task = references, task
-        self.decisions: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self.judge = Judge(self.frames, references, task, self.tolerance)
 
     def warm_up(self) -> dict[str, Any]:
         """The first call, the engine's tuner and the warm-up, all on a frame that is never timed."""
@@ -92,28 +91,10 @@ class Session:
 
     def timed_pass(self, frame: int) -> dict[str, Any]:
         ms, outputs = self._clocked(self.uploaded[frame])
-        return {"ms": ms, "parity": self._check(frame, outputs)}
-
-    def _check(self, frame: int, outputs: dict[str, Any]) -> dict[str, Any]:
-        actual, expected = to_arrays(outputs), load_arrays(self.references[frame])
-        parity = compare(actual, expected, self.tolerance)
-        if self.judged_task and frame not in self.decisions and parity.rel_l2 is not None:
-            kind, output = self.judged_task["kind"], self.judged_task["output"]
-            if (output if kind == "retrieval" else f"{output}.feats") not in expected:
-                raise InputError(f"task.output: the backbone returns no {kind} output named {output}")
-            ours, oracle = (agreement.decisions(kind, output, side, self.frames[frame]) for side in (actual, expected))
-            self.decisions[frame] = ours, oracle
-        return asdict(parity)
+        return {"ms": ms, "parity": self.judge.check(frame, outputs)}
 
     def task_scores(self, positions: list[list[float]] | None) -> dict[str, float]:
-        """Agreement with the oracle over all frames, from the timed passes' own outputs."""
-        if not self.judged_task or len(self.decisions) < len(self.frames):
-            return {}
-        ours, oracle = (np.concatenate(side) for side in zip(*(self.decisions[i] for i in range(len(self.frames)))))
-        if self.judged_task["kind"] == "retrieval":
-            return agreement.retrieval(ours, oracle, None if positions is None else np.array(positions))
-        labels = [frame.labels for frame in self.frames if frame.labels is not None]
-        return agreement.segmentation(ours, oracle, np.concatenate(labels) if len(labels) == len(self.frames) else None)
+        return self.judge.task_scores(positions)
 
     def kernel_maps(self, frame: int) -> dict[str, Any] | None:
         return profile.kernel_maps(self.network, self.uploaded[frame])
@@ -146,7 +127,7 @@ class Session:
             voxels = batch([voxelise(cloud["xyz"], cloud["feats"], spec).frame for cloud in clouds[frame]])
             outputs = self.network.run(self.network.upload(voxels))
             times.append(now_ms(self.adapter.device) - start)
-            checks.append({"frame": frame, "parity": self._check(frame, outputs)})
+            checks.append({"frame": frame, "parity": self.judge.check(frame, outputs)})
             time.sleep(max(0.0, 1 / rate_hz - (now_ms(self.adapter.device) - start) / 1e3))
         return {"samples_ms": times, "checks": checks}
 

@@ -1,0 +1,32 @@
+"""A suite's sweeps: the points on each axis, and a workload at one of them."""
+
+from __future__ import annotations
+
+from sparsebench.common.errors import InputError
+from sparsebench.config.request import MAX_BATCH, Request
+from sparsebench.config.suite import Suite
+from sparsebench.config.workload import Workload
+
+
+def sweep_points(request: Request, suite: Suite) -> list[tuple[str, float] | None]:
+    """One axis varies at a time. A flag for an axis pins it."""
+    pinned = {"batch": request.batch, "threads": request.threads}
+    points: list[tuple[str, float] | None] = []
+    for axis, values in suite.sweep.items():
+        if axis != "voxel_size" and any(value % 1 for value in values):
+            raise InputError(f"suite {suite.name}: sweep.{axis} takes whole numbers")
+        if axis == "batch" and max(values, default=0) > MAX_BATCH:
+            raise InputError(f"suite {suite.name}: sweep.batch may be at most {MAX_BATCH}")
+        points += [(axis, value) for value in dict.fromkeys(values) if not pinned.get(axis)]
+    return points or [None]
+
+
+def swept(workload: Workload, axis: str, value: float) -> Workload:
+    if axis == "points":
+        return workload.overridden({"input": {"max_points": int(value)}}, "sweep.points")
+    if axis == "voxel_size":
+        x, _, z = workload.voxels.size
+        # A detector's layers are laid out for the height of its grid, so only cubes change in z.
+        size = [value, value, value if z == x else z]
+        return workload.overridden({"voxels": {"size": size}, "input": {"usual_voxels": None}}, "sweep.voxel_size")
+    return workload
