@@ -1,0 +1,89 @@
+"""sparsebench's own inference engine: rows sorted by key, kernel maps by merged searches, and fused convolutions."""
+
+from __future__ import annotations
+
+import importlib
+from contextlib import nullcontext
+from typing import Any, ClassVar, ContextManager
+
+import torch
+
+from sparsebench.worker.adapter import Adapter, Compute, Convolve
+from sparsebench.worker.clocks import MapClock
+from sparsebench.worker.geometry import Geometry, Layer, Level
+
+from .sites import Sites
+
+
+class Native(Adapter):
+    """Its tensor is the feature matrix alone; sites and kernel maps are kept on the level.
+
+    `kernels` is the module cpu or gpu. Both have the same functions, and each has its own form of kernel map.
+    """
+
+    precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
+    kernels_for: ClassVar = {"cpu": "cpu", "cuda": "gpu"}
+
+    def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
+        super().__init__(device, precision, settings)
+        self.kernels: Any = importlib.import_module(f"{__name__}.{self.kernels_for[device.type]}")
+        self.fused |= {"bias", "residual", "relu"}
+        self.widest = self.growth = 0  # the largest kernel, and the most that the layers can enlarge a grid by
+
+    def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> torch.Tensor:
+        with self.map_work(new_map=False):
+            sites = Sites.of(coords, level, margin=self.growth + 2 * self.widest)
+            order = self.kernels.argsort(sites.keys)
+            level.state["sites"] = sites._replace(keys=sites.keys.index_select(0, order))
+            return feats.index_select(0, order)
+
+    def coords(self, x: torch.Tensor, level: Level) -> torch.Tensor:
+        return level.state["sites"].coords()
+
+    def feats(self, x: torch.Tensor) -> torch.Tensor:
+        return x
+
+    def with_feats(self, x: torch.Tensor, feats: torch.Tensor) -> torch.Tensor:
+        return feats
+
+    def convolution(self, layer: Layer) -> Convolve:
+        compute = self.unit(Layer(layer.name, layer.geometry, layer.weight, None, False))
+        return lambda x, source, target: compute(x, source, target, None)
+
+    def unit(self, layer: Layer) -> Compute:
+        geometry = layer.geometry
+        self.widest = max(self.widest, *geometry.kernel)
+        self.growth += max(geometry.kernel) if geometry.kind == "dilating" else 0
+        weight = layer.weight.flatten(2).permute(2, 1, 0)  # (tap, in, out)
+        bias = weight.new_zeros(weight.shape[2]) if layer.bias is None else layer.bias
+        convolve = self.kernels.convolution(weight, bias, layer.relu, self.precision)
+
+        def compute(x: torch.Tensor, source: Level, target: Level, residual: torch.Tensor | None) -> torch.Tensor:
+            home = source if geometry.kind == "transposed" else target  # two coarse levels may share a fine one
+            kernel_map = home.state.get(geometry)
+            if kernel_map is None:
+                kernel_map = home.state[geometry] = self._kernel_map(geometry, source, target)
+            added = None if residual is None else residual.contiguous()
+            return convolve(x.contiguous(), kernel_map, len(target.state["sites"].keys), added)
+
+        return compute
+
+    def _kernel_map(self, geometry: Geometry, source: Level, target: Level) -> Any:
+        sites: Sites = source.state["sites"]
+        if geometry.pointwise:
+            return self.kernels.identity(sites.keys)
+        if geometry.kind == "transposed":
+            with self.map_work(new_map=False):
+                return self.kernels.reverse(source.state[source.made_by], len(target.state["sites"].keys))
+        with self.map_work():
+            if geometry.kind != "subm":
+                target.state["sites"] = sites.after(geometry, source.shape, self.kernels.distinct)
+            queries = target.state["sites"].strided_keys(geometry.stride)
+            columns = sites.columns(geometry)
+            return self.kernels.search(sites.keys, queries, columns, geometry.kernel[-1], geometry.kind == "subm")
+
+    def watch_maps(self, clock: MapClock) -> ContextManager[None]:
+        return nullcontext()  # all of it is marked as map_work
+
+    def effective_settings(self) -> dict[str, Any]:
+        return self.kernels.describe()
