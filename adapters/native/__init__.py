@@ -33,9 +33,9 @@ class Native(Adapter):
     def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> torch.Tensor:
         with self.map_work(new_map=False):
             sites = Sites.of(coords, level, margin=self.growth + 2 * self.widest)
-            order = self.kernels.argsort(sites.keys)
-            level.state["sites"] = sites._replace(keys=sites.keys.index_select(0, order))
-            return feats.index_select(0, order)
+            keys, feats = self.kernels.sort_rows(sites.keys, feats)
+            level.state["sites"] = sites._replace(keys=keys)
+            return feats
 
     def coords(self, x: torch.Tensor, level: Level) -> torch.Tensor:
         return level.state["sites"].coords()

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from .cpu_maps import ONLY_PRANGE, KernelMap, argsort, distinct, identity, reverse, search
+from .cpu_maps import ONLY_PRANGE, KernelMap, distinct, identity, reverse, search, sort_rows
 from .cpu_tile import CHOSEN, LANES, TILE_PAIRS, accumulate, drain, take_ticket
 
-__all__ = ["argsort", "convolution", "describe", "distinct", "identity", "reverse", "search"]
+__all__ = ["convolution", "describe", "distinct", "identity", "reverse", "search", "sort_rows"]
 
 BLOCK_ROWS = 512
 CACHE_LINE = 64

@@ -20,24 +20,27 @@ class KernelMap(NamedTuple):
     spans: np.ndarray  # for each tap: where its input rows start in `rows`, where its output rows do, and how many
 
 
-def argsort(keys: torch.Tensor) -> torch.Tensor:
-    return torch.from_numpy(keys.numpy().argsort())  # numpy's sorts use vector instructions, and torch's do not
+def sort_rows(keys: torch.Tensor, feats: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    order = keys.numpy().argsort()  # numpy's sorts use vector instructions, and torch's do not
+    return torch.from_numpy(keys.numpy().take(order)), torch.from_numpy(feats.numpy().take(order, axis=0))
 
 
 def distinct(keys: torch.Tensor) -> torch.Tensor:
     array = keys.numpy()
+    narrow = array.max(initial=0) < 2**31  # then twice as many fit in a vector
+    array = np.maximum(array, -1, out=np.empty(len(array), np.int32) if narrow else array, casting="unsafe")
     array.sort()
     return torch.from_numpy(_drop_repeats(array))
 
 
-@numba.njit("i8[::1](i8[::1])", cache=True)
+@numba.njit(["(i4[::1],)", "(i8[::1],)"], cache=True)
 def _drop_repeats(keys: np.ndarray) -> np.ndarray:
     count, last = 0, -1
     for key in keys:
         keys[count] = key
         count += key > last
-        last = max(key, last)
-    return keys[:count].copy()
+        last = key
+    return keys[:count].astype(np.int64)
 
 
 def identity(keys: torch.Tensor) -> KernelMap:

@@ -15,8 +15,9 @@ def describe() -> dict[str, Any]:
     return {"triton": triton.__version__}
 
 
-def argsort(keys: torch.Tensor) -> torch.Tensor:
-    return keys.argsort()
+def sort_rows(keys: torch.Tensor, feats: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    keys, order = keys.sort()
+    return keys, feats.index_select(0, order)
 
 
 def distinct(keys: torch.Tensor) -> torch.Tensor:

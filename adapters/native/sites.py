@@ -78,7 +78,8 @@ class Sites(NamedTuple):
             for axis in reversed(range(geometry.dims)):
                 shift = self.shifts[axis + 1]
                 moves = _moves(geometry, shape, axis, shift, keys.device)
-                keys = distinct((moves.index_select(1, (keys & self._mask(axis)) >> shift) + keys).flatten())
+                cells = (keys & self._mask(axis)) >> shift
+                keys = distinct(moves.gather(1, cells.expand(len(moves), -1)).add_(keys).flatten())
         return Sites(keys, self.shifts, tuple(low // stride for low, stride in zip(self.origin, geometry.stride)))
 
 
