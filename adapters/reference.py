@@ -1,38 +1,29 @@
-"""The oracle: sparse convolution as gather, multiply and scatter in plain torch. It is never tuned."""
+"""The oracle: convolution, on voxels or on points, as gather, multiply and scatter in plain torch. Never tuned."""
 
 from __future__ import annotations
 
 import itertools
+import math
+from dataclasses import dataclass
 from typing import ClassVar, ContextManager, Iterator
 
 import torch
 
 from sparsebench.common.errors import Unsupported
-from sparsebench.worker.adapter import Adapter, Convolve
+from sparsebench.worker.adapter import Convolve
 from sparsebench.worker.clocks import MapClock
 from sparsebench.worker.geometry import Geometry, Layer, Level
+from sparsebench.worker.point_adapter import ConvolvePoints, PointAdapter, PointLayer, Points, Search
 
 
-class Reference(Adapter):
+class Reference(PointAdapter):
     """Its tensor is the feature matrix alone; sites and kernel maps are kept on the level."""
 
+    points_only: ClassVar = False
     precisions: ClassVar = {
         "cpu": ("fp64", "fp32", "fp16", "bf16"),
         "cuda": ("fp64", "fp32", "tf32", "fp16", "bf16"),
     }
-
-    def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> torch.Tensor:
-        level.state["sites"] = coords.long()
-        return feats
-
-    def coords(self, x: torch.Tensor, level: Level) -> torch.Tensor:
-        return level.state["sites"]
-
-    def feats(self, x: torch.Tensor) -> torch.Tensor:
-        return x
-
-    def with_feats(self, x: torch.Tensor, feats: torch.Tensor) -> torch.Tensor:
-        return feats
 
     def convolution(self, layer: Layer) -> Convolve:
         geometry = layer.geometry
@@ -65,6 +56,67 @@ class Reference(Adapter):
 
     def watch_maps(self, clock: MapClock) -> ContextManager[None]:
         return clock.wrapping(self, "kernel_map")
+
+    def subsample(self, fine: Points) -> Points:
+        parents = torch.div(fine.cells, fine.cells.new_tensor((1, 2, 2, 2)), rounding_mode="floor")
+        cells = _SiteIndex(parents).distinct()
+        rows, _ = _SiteIndex(cells)(parents)
+        counted = torch.cat([fine.positions, torch.ones_like(rows)[:, None]], dim=1)
+        sums = torch.zeros_like(cells).index_add_(0, rows, counted)
+        return Points(cells, torch.div(sums[:, :3], sums[:, 3:], rounding_mode="floor"), fine)
+
+    def search(self, search: Search) -> _Pairs:
+        """A cell holds one support, so looking into every cell within reach finds them all."""
+        queries, supports = search.queries, search.supports
+        homes = queries.cells.clone()
+        homes[:, 1:] = torch.div(queries.positions, supports.steps, rounding_mode="floor")
+        find, cells, found = _SiteIndex(supports.cells), math.ceil(search.radius), []
+        for shift in itertools.product(range(-cells, cells + 1), repeat=3):
+            reads, writes = find(homes + homes.new_tensor((0, *shift)))
+            steps = supports.positions[reads] - queries.positions[writes]
+            squares = (steps * steps).sum(1)
+            found.append(torch.column_stack([writes, squares, reads, steps])[squares < search.reach**2])
+        pairs = torch.cat(found)
+        for column in (2, 1, 0):  # by query, then by distance, then by support
+            pairs = pairs[pairs[:, column].sort(stable=True).indices]
+        writes = pairs[:, 0].contiguous()
+        ranks = torch.arange(len(pairs), device=pairs.device) - torch.searchsorted(writes, writes)
+        kept = ranks < (search.limit or len(pairs))
+        offsets = pairs[kept, 3:].to(self.dtype) / supports.steps
+        return _Pairs(len(homes), pairs[kept, 2], writes[kept], ranks[kept], offsets)
+
+    def nearest(self, fine: Points, coarse: Points) -> torch.Tensor:
+        return self.search(Search(fine, coarse, 2, limit=1)).reads  # its own cell's point is nearer than 2 cells
+
+    def point_convolution(self, layer: PointLayer) -> ConvolvePoints:
+        def convolve(x: torch.Tensor, pairs: _Pairs, shifts: torch.Tensor | None) -> torch.Tensor:
+            y = x.new_zeros((pairs.queries, layer.weight.shape[2]))
+            for k, (point, weight) in enumerate(zip(layer.kernel_points, layer.weight)):
+                place = point if shifts is None else point + shifts[pairs.writes, k]
+                influence = 1 - (pairs.offsets - place).norm(dim=1) / layer.extent
+                near = influence > 0
+                weighted = x[pairs.reads[near]] * influence[near, None]
+                y += x.new_zeros((len(y), x.shape[1])).index_add_(0, pairs.writes[near], weighted) @ weight
+            return y
+
+        return convolve
+
+    def max_pool(self, feats: torch.Tensor, neighbours: _Pairs) -> torch.Tensor:
+        y = feats.new_full((neighbours.queries, feats.shape[1]), -math.inf)
+        for rank in range(int(neighbours.ranks.max()) + 1):
+            column, these = torch.zeros_like(y), neighbours.ranks == rank
+            column[neighbours.writes[these]] = feats[neighbours.reads[these]]
+            y = torch.maximum(y, column)
+        return y
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    queries: int
+    reads: torch.Tensor  # each pair's support
+    writes: torch.Tensor  # and its query
+    ranks: torch.Tensor  # how many of the query's neighbours come before it
+    offsets: torch.Tensor
 
 
 def _offsets(geometry: Geometry, like: torch.Tensor) -> Iterator[torch.Tensor]:

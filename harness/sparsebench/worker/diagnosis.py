@@ -12,6 +12,8 @@ from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.geometry import Level
 from sparsebench.worker.layers import SparseConv, Unit, units
 from sparsebench.worker.network import DeviceFrame, Network, to_arrays
+from sparsebench.worker.point_adapter import Points
+from sparsebench.worker.point_layers import Neighbours, PointConv, subsample
 from sparsebench.worker.tensor import Pass, SparseTensor
 
 REPLAYS = 3  # a race does not show on every pass
@@ -51,6 +53,9 @@ class _LayerCheck:
         twin = self.twins[unit.name]
         if isinstance(unit, SparseConv):
             expected = self._sparse(twin, unit, output, *inputs)
+        elif isinstance(unit, PointConv):
+            feats, neighbours, *shifts = inputs
+            expected = twin(feats.cpu().double(), self._search(unit, neighbours), *(s.cpu().double() for s in shifts))
         else:
             expected = twin(inputs[0].cpu().double())
         parity = compare(to_arrays({"output": output}), to_arrays({"output": expected}), self.tolerance)
@@ -61,6 +66,19 @@ class _LayerCheck:
 
     def _rows(self, x: SparseTensor) -> torch.Tensor:
         return self.rows.setdefault(x.level, x.coords.cpu())
+
+    def _search(self, unit: Unit, neighbours: Neighbours) -> Neighbours:
+        search = neighbours.search
+        queries, supports = (self._points(unit, points) for points in (search.queries, search.supports))
+        return Neighbours(self.adapter, replace(search, queries=queries, supports=supports))
+
+    def _points(self, unit: Unit, points: Points) -> Points:
+        if points.finer is None:
+            return Points(points.cells.cpu(), points.positions.cpu())
+        wanted = subsample(self.adapter, self._points(unit, points.finer))
+        if not torch.equal(wanted.positions, points.positions.cpu()):
+            raise _Diverged(unit.name, Parity(fault="sites", detail="its points are not their cells' barycentres"))
+        return wanted
 
     def _sparse(
         self,

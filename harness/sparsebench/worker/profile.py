@@ -12,6 +12,7 @@ from sparsebench.worker.clocks import MapClock, now_ms
 from sparsebench.worker.geometry import Layer
 from sparsebench.worker.layers import SparseConv, Unit
 from sparsebench.worker.network import DeviceFrame, Network
+from sparsebench.worker.point_layers import PointConv
 
 
 def kernel_maps(network: Network, frame: DeviceFrame) -> dict[str, Any] | None:
@@ -60,6 +61,9 @@ def run_and_count(network: Network, frame: DeviceFrame) -> tuple[dict[str, Any],
         if isinstance(unit, SparseConv):
             kind, sites = str(unit.geometry), len(output.feats)
             pairs = _pairs(network.adapter, unit, inputs[0], output)
+        elif isinstance(unit, PointConv):
+            kind, sites = f"{'deformed' if inputs[2:] else 'rigid'} k{unit.kernel[0]}", len(output)
+            pairs = sites * unit.kernel[0]  # neighbours are summed for each kernel point before they meet its weights
         else:
             kind, sites = "dense" if unit.kernel else "linear", output.numel() // unit.out_channels
             pairs = sites * math.prod(unit.kernel)
