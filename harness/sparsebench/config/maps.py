@@ -1,0 +1,21 @@
+"""How a map is cut into tiles: the `map` section of a suite, and the flags of `sparsebench map`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from sparsebench.config.schema import OneOrMore, Strict
+
+TILE_CELLS, HALO_CELLS = 512, 64  # unless lengths are given
+MAX_SIMULATED_POINTS = 2_000_000_000
+
+
+class MapSettings(Strict):
+    points: Annotated[PositiveInt, Field(le=MAX_SIMULATED_POINTS)] = 1_000_000  # where the map is simulated
+    tile: OneOrMore[PositiveFloat] = Field(default_factory=list)  # metres; each is a measurement of its own
+    halo: NonNegativeFloat | None = None
+    check: PositiveInt = 2  # tiles that the oracle computes too
+    untiled: bool = False
+    local_xy: bool = False
