@@ -11,16 +11,18 @@ from sparsebench.workflow import WORK, from_config
 
 min_version("9.0")
 
-agenda = from_config(config)
+# A number of --jobs means a cluster. Its jobs read this file again.
+agenda = from_config(config, queued=workflow.resource_settings.nodes is not None or not workflow.is_main_process)
 RUN = f"{WORK}/{{run}}"
 STEP = [sys.executable, "-P", "-m", "sparsebench.steps"]
+DOWNLOADED = [f"{RUN}/download"] * agenda.queued
 
 
 def each(step, numbers):
     return [f"{RUN}/{step}/{number}" for number in numbers]
 
 
-localrules: all, plan, report
+localrules: all, plan, download, frames, report
 
 
 rule all:
@@ -33,9 +35,17 @@ rule plan:
     shell: "{STEP:q} plan {wildcards.run} {params.request:q}"
 
 
-rule environment:
+# On a cluster only: its compute nodes may have no network.
+rule download:
     input: rules.plan.output
+    output: touch(f"{RUN}/download")
+    shell: "{STEP:q} download {wildcards.run}"
+
+
+rule environment:
+    input: rules.plan.output, DOWNLOADED
     output: f"{RUN}/environment/{{engine}}"
+    resources: gpu=agenda.gpus
     shell: "{STEP:q} environment {wildcards.run} {wildcards.engine}"
 
 
@@ -46,7 +56,7 @@ rule frames:
 
 
 rule reference:
-    input: rules.frames.output
+    input: rules.frames.output, DOWNLOADED
     output: touch(f"{RUN}/reference/{{job}}")
     threads: max(1, workflow.cores // max(1, len(agenda.pending)))
     shell: "{STEP:q} reference {wildcards.run} {wildcards.job} {threads}"
@@ -56,8 +66,9 @@ rule reference:
 # --resources, --set-threads and other invocations.
 rule measure:
     input: each("environment", agenda.engines), each("reference", agenda.pending)
-    output: touch(f"{RUN}/measure/{{job}}")
+    output: f"{RUN}/measure/{{job}}"
     threads: workflow.cores
+    resources: gpu=agenda.gpus
     shell: "{STEP:q} measure {wildcards.run} {wildcards.job}"
 
 

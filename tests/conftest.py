@@ -42,7 +42,7 @@ def slow_engine(name):
     return pytest.param(name, marks=[pytest.mark.slow, absent])
 
 
-EVERY_ENGINE = ["reference", "spconv", *map(slow_engine, ["minkowski", "spconv@2.3.6", *OWN_INTERPRETERS])]
+EVERY_ENGINE = ["reference", "spconv", "native", *map(slow_engine, ["minkowski", "spconv@2.3.6", *OWN_INTERPRETERS])]
 
 
 class Project:

@@ -5,8 +5,8 @@ import pytest
 from sparsebench.config.request import Request
 from sparsebench.environments.probe import ensure_environment
 from sparsebench.measure import job as jobs
-from sparsebench.measure import schedule
 from sparsebench.plan import make_plan
+from sparsebench.station import schedule
 
 BRIEFLY = ["--suite", "brief", "--max-processes", 4]
 
@@ -57,6 +57,6 @@ def test_engines_that_do_not_fit_in_memory_together_take_turns_by_process(here, 
     monkeypatch.setattr(schedule, "available_memory", lambda: 300_000_000)
     (job,) = make_plan(Request(suite="brief", engine=["reference", "spconv"])).jobs
     environments = [ensure_environment(engine, job.target) for engine in job.engines]
-    record = jobs.measure(job, environments, "run", schedule.narrow_intervals(0.03))
+    record = jobs.measure(job, environments, "run")
     assert not record.sampling.interleaved
     assert [(case.status, len(case.processes)) for case in record.cases] == [("ok", 2)] * 2

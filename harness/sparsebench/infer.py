@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +18,13 @@ from sparsebench.config.engine import Engine
 from sparsebench.config.request import MAX_BATCH
 from sparsebench.config.target import Target
 from sparsebench.config.workload import Workload
-from sparsebench.environments.build import ensure_python
+from sparsebench.environments.probe import ensure_environment
 from sparsebench.inputs.frames import density_notes, voxelise_sample
 from sparsebench.inputs.source import find_source
 from sparsebench.oracle import network_task
+from sparsebench.places import place_of
 from sparsebench.plan import weights_digest
-from sparsebench.process import Worker
+from sparsebench.process import launch, shipped
 
 
 @dataclass(frozen=True)
@@ -101,15 +101,13 @@ def _checked_frame(arrays: dict[str, np.ndarray], workload: Workload) -> Frame:
 def infer(workload: Workload, frame: Frame, engine: Engine, target: Target, precision: str, threads: int) -> Inference:
     network = network_task(workload, weights_digest(workload), from_points=frame.point_rows is not None)
     task = engine.task(target, precision, threads)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Worker(ensure_python(engine, target), engine, task, workload.plugin) as worker,
-    ):
-        frame.save(Path(folder, "frame.npz"))
-        worker.receive()
-        sizes = worker.call("load", network=asdict(network))
-        worker.call("infer", frame=f"{folder}/frame.npz", output=f"{folder}/outputs.npz")
-        return Inference(load_arrays(f"{folder}/outputs.npz"), sizes["parameters"], sizes["encoder_parameters"])
+    place, python = place_of(target), ensure_environment(engine, target).python
+    with place.scratch() as folder, place.worker(launch(python, engine, task, workload.plugin, place.ship)) as ask:
+        frame.save(folder / "frame.npz")
+        sizes = ask("load", network=shipped(network, place.ship))
+        ask("infer", frame=place.ship(folder / "frame.npz"), output=place.name(folder / "outputs.npz"))
+        place.fetch(folder / "outputs.npz")
+        return Inference(load_arrays(folder / "outputs.npz"), sizes["parameters"], sizes["encoder_parameters"])
 
 
 def check_against(

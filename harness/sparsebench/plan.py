@@ -48,9 +48,9 @@ class Plan(Strict):
     again: bool
 
 
-def make_plan(request: Request) -> Plan:
+def make_plan(request: Request, target: Target | None = None) -> Plan:
     suite, origin = load_suite(request.suite)
-    target = load_target(request.target)
+    target = target or load_target(request.target)
     engines = [load_engine(spec, target) for spec in dict.fromkeys(request.engine or suite.engines)]
     for engine in engines:
         plugin_files(*engine.plugin)

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from sparsebench import terminal
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import Engine
 from sparsebench.config.target import Target
 from sparsebench.digests import digest
-from sparsebench.environments.build import Unavailable
+from sparsebench.environments.build import Unavailable, download
 from sparsebench.environments.probe import Environment, ensure_environment
 from sparsebench.locations import cache_dir
+from sparsebench.oracle import oracle_python
+from sparsebench.places import place_of
 from sparsebench.plan import Job
-from sparsebench.process import Worker, WorkerFailed
+from sparsebench.process import WorkerFailed, launch
 from sparsebench.sources import plugin_digest
 
-CASE_TIMEOUT_S = 900
+TIMEOUT_S = 900
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,19 @@ class Outcome:
     case: str
     verdict: Literal["exact", "refused", "wrong", "crashed"]
     detail: str = ""
+
+
+def download_engines(job: Job) -> dict[str, str]:
+    """All that needs the network, and no device. Returns, by engine, why it failed."""
+    oracle_python()
+    failures = {}
+    for engine in job.engines:
+        try:
+            download(engine, job.target)
+        except Unavailable as error:
+            failures[engine.name] = str(error)
+            terminal.say(f"{engine.name} could not be downloaded: {error}")
+    return failures
 
 
 def prepare_engine(engine: Engine, job: Job) -> Environment | Unavailable:
@@ -38,19 +53,22 @@ def prepare_engine(engine: Engine, job: Job) -> Environment | Unavailable:
         return error
     accepted = cache_dir() / "settings" / digest(engine.settings, environment.stack, plugin_digest(*engine.plugin))
     if engine.settings and not accepted.exists():
-        task = engine.task(job.target, job.precision, job.threads)
         # Any other failure is left to become a result.
-        with (
-            Worker(environment.python, engine, task, timeout_s=job.schedule.timeout_s) as worker,
-            suppress(WorkerFailed),
-        ):
+        with suppress(WorkerFailed):
             try:
-                worker.receive()
+                with _worker(engine, environment, job.target, job.precision, job.threads):
+                    accepted.parent.mkdir(parents=True, exist_ok=True)
+                    accepted.touch()
             except InputError as error:
                 raise InputError(f"engine {engine.name}: {error}") from None
-            accepted.parent.mkdir(exist_ok=True)
-            accepted.touch()
     return environment
+
+
+def _worker(
+    engine: Engine, environment: Environment, target: Target, precision: str, threads: int
+) -> AbstractContextManager[Callable[..., Any]]:
+    place, task = place_of(target), engine.task(target, precision, threads)
+    return place.worker(launch(environment.python, engine, task, None, place.ship), TIMEOUT_S)
 
 
 def conformance(
@@ -59,21 +77,18 @@ def conformance(
     """Run every case; a crash costs only its own. Raises WorkerFailed if the engine does not even start."""
     remaining: list[str] | None = None
     while remaining is None or remaining:
-        with Worker(
-            environment.python, engine, engine.task(target, precision, threads), None, CASE_TIMEOUT_S
-        ) as worker:
-            worker.receive()
-            remaining = worker.call("conformance_cases") if remaining is None else remaining
+        with _worker(engine, environment, target, precision, threads) as ask:
+            remaining = ask("conformance_cases") if remaining is None else remaining
             while remaining:
-                outcome = _run_case(worker, remaining.pop(0), seed)
+                outcome = _run_case(ask, remaining.pop(0), seed)
                 yield outcome
                 if outcome.verdict == "crashed":
                     break
 
 
-def _run_case(worker: Worker, case: str, seed: int) -> Outcome:
+def _run_case(ask: Callable[..., Any], case: str, seed: int) -> Outcome:
     try:
-        parity = worker.call("conform", case=case, seed=seed)
+        parity = ask("conform", case=case, seed=seed)
     except WorkerFailed as failure:
         return Outcome(case, "refused" if failure.status == "unsupported" else "crashed", failure.reason)
     return Outcome(case, "wrong" if parity["fault"] else "exact", parity["detail"])

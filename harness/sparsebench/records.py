@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 FORMAT_VERSION = 1
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "out_of_memory", "timeout", "crashed"]
-RETRIED: tuple[Status, ...] = ("unavailable", "crashed", "timeout")
+BUSY_PERCENT = 10  # a GPU that is busier than this without us has another user
 
 
 class Part(BaseModel):
@@ -27,6 +27,7 @@ class Hardware(Part):
     architecture: str
     cores: int
     device: str | None = None  # the GPU, on a CUDA target
+    power_mode: str | None = None  # a Jetson's, or a card's power limit
 
 
 class Host(Part):
@@ -35,6 +36,9 @@ class Host(Part):
     memory_gb: float
     system: str
     driver: str | None = None
+    card: str | None = None  # its UUID
+    device_memory_gb: float | None = None  # None where the GPU shares the host's
+    power_scope: str | None = None  # what the power sensor covers
 
 
 class Stack(Part):
@@ -91,6 +95,18 @@ class LayerFacts(Part):
         return 2 * self.pairs * self.in_channels * self.out_channels
 
 
+class Energy(Part):
+    """Passes without a pause, all of them checked."""
+
+    seconds: float
+    passes: int
+    power_w: float
+
+    @property
+    def frame_mj(self) -> float:
+        return 1e3 * self.power_w * self.seconds / self.passes
+
+
 class Process(Part):
     """One fresh process of one engine. The i-th processes of a record's cases took turns with each other."""
 
@@ -101,6 +117,7 @@ class Process(Part):
     kernel_map_ms: list[float] = Field(default_factory=list)
     map_ms_by_layer: dict[str, float] = Field(default_factory=dict)
     layer_ms: dict[str, float] = Field(default_factory=dict)
+    energy: Energy | None = None
 
 
 class Memory(Part):
@@ -109,6 +126,22 @@ class Memory(Part):
     process_mb: float
     growth_mb_per_frame: float | None = None
     growth_frames: int | None = None
+    torch_peak_mb: float | None = None  # the part of peak_mb that torch's allocator saw
+    device_mb: float | None = None  # all that the process takes of the card, or of a Jetson's one pool
+
+
+class Telemetry(Part):
+    readings: int
+    clock_mhz: float | None = None  # the GPU's median
+    lowest_clock_mhz: float | None = None
+    temperature_c: float | None = None  # the highest
+    throttled: list[str] = Field(default_factory=list)  # the reasons seen
+    other_processes: int | None = None  # the most on the card
+    other_load_percent: float | None = None  # the GPU's highest load while we were idle
+
+    @property
+    def contended(self) -> bool:
+        return bool(self.other_processes) or (self.other_load_percent or 0) > BUSY_PERCENT
 
 
 class ParityFacts(Part):
@@ -139,6 +172,7 @@ class Sustained(Part):
 class Case(Part):
     engine: str
     adapter: str
+    own: bool = False  # this project's own engine
     status: Status = "ok"
     reason: str = ""
     stack: Stack | None = None
@@ -153,6 +187,7 @@ class Case(Part):
     task: dict[str, float] = Field(default_factory=dict)
     sustained: Sustained | None = None
     dense_gflops: float | None = None
+    telemetry: Telemetry | None = None
 
 
 class WorkloadFacts(Part):

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib.util
 import shutil
+import zipfile
 from pathlib import Path
 
 from filelock import FileLock
 
 from sparsebench.common.errors import InputError
+from sparsebench.common.files import whole_file
 from sparsebench.common.task import PLUGIN_PACKAGE
 from sparsebench.config.yaml_files import parse_python
 from sparsebench.digests import digest, file_digest
 from sparsebench.locations import PACKAGE, cache_dir, search_path
 
 WORKER_SIDE = ("__init__.py", "common", "worker")
+STATION_SIDE = ("__init__.py", "terminal.py", "common", "station")
 PRESENTATION = ("bundled", "cli", "report", "export.py", "formatting.py")  # nothing in these can change a measurement
 
 
@@ -80,3 +84,17 @@ def stage(*plugins: tuple[str, str]) -> Path:
                 shutil.copyfile(file, directory / name)
             (directory / "complete").touch()
     return directory
+
+
+def stage_station() -> Path:
+    """The station's side as an archive that Python imports from, with NVML's bindings, which are one plain file."""
+    nvml = importlib.util.find_spec("pynvml")
+    assert nvml is not None and nvml.origin is not None
+    ours = [file for part in STATION_SIDE for file in _python_files(PACKAGE / part)]
+    files = {f"sparsebench/{file.relative_to(PACKAGE)}": file for file in ours} | {"pynvml.py": Path(nvml.origin)}
+    path = cache_dir() / "code" / f"station-{digest(code_digest(*STATION_SIDE), file_digest(Path(nvml.origin)))}.zip"
+    if not path.exists():
+        with whole_file(path) as output, zipfile.ZipFile(output, "w") as archive:
+            for name, file in files.items():
+                archive.writestr(zipfile.ZipInfo(name), file.read_bytes(), zipfile.ZIP_DEFLATED)  # with no date
+    return path

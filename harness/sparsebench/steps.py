@@ -6,15 +6,18 @@ import ctypes
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 
-from sparsebench import host, terminal
+from sparsebench import host, store, terminal
 from sparsebench.config.request import Request
 from sparsebench.environments.build import Unavailable
 from sparsebench.environments.probe import ensure_environment
 from sparsebench.inputs.frames import ensure_frames
 from sparsebench.measure import job as jobs
+from sparsebench.places import place_of
 from sparsebench.plan import Plan, make_plan
-from sparsebench.preflight import prepare_engine
+from sparsebench.preflight import download_engines, prepare_engine
+from sparsebench.records import Record
 from sparsebench.workflow import WORK, survey
 
 PR_SET_PDEATHSIG = 1
@@ -28,10 +31,17 @@ def plan(run: str, request: str) -> None:
     (WORK / run / "plan.json").write_text(make_plan(Request.model_validate_json(request)).model_dump_json(), "utf-8")
 
 
+def download(run: str) -> None:
+    download_engines(_plan(run).jobs[0])
+
+
 def environment(run: str, number: str) -> None:
     """The receipt is empty, or says why the engine is unavailable."""
     job = _plan(run).jobs[0]
-    found = prepare_engine(job.engines[int(number)], job)
+    place = place_of(job.target)
+    place.host()
+    with place.held(exclusive=False):
+        found = prepare_engine(job.engines[int(number)], job)
     reason = str(found) if isinstance(found, Unavailable) else ""
     (WORK / run / "environment" / number).write_text(reason, "utf-8")
 
@@ -46,27 +56,40 @@ def reference(run: str, number: str, threads: str) -> None:
 
 
 def measure(run: str, number: str) -> None:
+    """The receipt names the record, whose identity a cluster's login node cannot work out."""
     plan = _plan(run)
     job = plan.jobs[int(number)]
     reasons = [(WORK / run / "environment" / str(i)).read_text("utf-8") for i in range(len(job.engines))]
-    environments: jobs.Environments = [
-        Unavailable(reason) if reason else ensure_environment(engine, job.target)
-        for engine, reason in zip(job.engines, reasons, strict=True)
-    ]
-    jobs.measure_unless_stored(job, environments, run, plan.again)
+    with place_of(job.target).held(exclusive=True):
+        environments: jobs.Environments = [
+            Unavailable(reason) if reason else ensure_environment(engine, job.target)
+            for engine, reason in zip(job.engines, reasons, strict=True)
+        ]
+        record = jobs.measure_unless_stored(job, environments, run, plan.again)
+    (WORK / run / "measure" / number).write_text(record.identity)
 
 
 def report(run: str, request: str) -> None:
     from sparsebench.cli.summary import conclude
 
-    conclude(survey(Request.model_validate_json(request), _plan(run)).records)
+    plan = _plan(run)
+    receipts = [WORK / run / "measure" / str(number) for number in range(len(plan.jobs))]
+    records: list[Record | None]
+    if all(receipt.exists() for receipt in receipts):
+        pairs = zip(plan.jobs, receipts, strict=True)
+        records = [store.latest(job.target.name, job.workload.name, receipt.read_text()) for job, receipt in pairs]
+    else:
+        records = survey(Request.model_validate_json(request), plan).records
+    conclude(records)
 
 
 def main(step: str, *arguments: str) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # a killed run leaves nothing running
-    steps: list[Callable[..., None]] = [plan, environment, frames, reference, measure, report]
-    with terminal.clear_errors(), host.machine(exclusive=step == "measure"):
-        {function.__name__: function for function in steps}[step](*arguments)
+    at_the_target: list[Callable[..., None]] = [environment, measure]  # which hold that machine themselves
+    steps: list[Callable[..., None]] = [plan, download, frames, reference, report, *at_the_target]
+    function = {function.__name__: function for function in steps}[step]
+    with terminal.clear_errors(), nullcontext() if function in at_the_target else host.machine(exclusive=False):
+        function(*arguments)
 
 
 if __name__ == "__main__":

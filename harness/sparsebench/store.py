@@ -23,19 +23,19 @@ _HEAD = re.compile(
 _ENGINE = re.compile(rb'\{"engine":"([^"@\\]*(?:\\.[^"@\\]*)*)')
 
 
-def _folder(target: str, workload: str) -> Path:
+def folder(target: str, workload: str) -> Path:
     return RESULTS.joinpath(*(re.sub(r"[^\w@+-]", "_", name)[:80] for name in (target, workload)))
 
 
 def add(record: Record) -> Path:
-    path = _folder(record.target, record.workload.name) / f"{record.identity}-{record.id}.json"
+    path = folder(record.target, record.workload.name) / f"{record.identity}-{record.id}.json"
     with whole_file(path, replace=False) as file:
         file.write(record.model_dump_json().encode() + b"\n")
     return path
 
 
 def latest(target: str, workload: str, identity: str) -> Record | None:
-    found = load(_folder(target, workload).glob(f"{identity}-*.json"))
+    found = load(folder(target, workload).glob(f"{identity}-*.json"))
     return found[-1] if found else None
 
 

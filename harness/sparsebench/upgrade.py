@@ -6,8 +6,7 @@ import re
 from pathlib import Path
 
 from sparsebench import host, store
-from sparsebench.analysis import gate, stats
-from sparsebench.analysis.results import latencies
+from sparsebench.analysis import gate
 from sparsebench.analysis.standings import CANDIDATE
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import FOLDER
@@ -15,10 +14,12 @@ from sparsebench.config.request import Request
 from sparsebench.config.yaml_files import is_path
 from sparsebench.locations import yaml_files
 from sparsebench.measure import job as jobs
-from sparsebench.measure.schedule import Goal
+from sparsebench.places import place_of
 from sparsebench.plan import make_plan
 from sparsebench.preflight import prepare_engine
-from sparsebench.records import Case, Record
+from sparsebench.records import Record
+from sparsebench.station.service import new_id
+from sparsebench.station.tasks import Gate
 from sparsebench.workflow import check_scans
 
 FIRST_LOOK = 4
@@ -64,7 +65,8 @@ def measured_pairs(
         raise InputError("--engine narrows stored runs; here the two engines are the arguments")
     plan = make_plan(request.model_copy(update={"engine": [baseline, candidate]}))
     first = plan.jobs[0]
-    host.describe(first.target)
+    place = place_of(first.target)
+    place.host()
     check_scans(plan, list(range(len(plan.jobs))))
     old, new = first.engines[0], first.engines[-1]
     engines = [
@@ -81,17 +83,15 @@ def measured_pairs(
     command = request.command("compare", baseline, candidate, "--suite", request.suite)
     gated = [job.model_copy(update=changes | {"command": command}) for job in plan.jobs]
 
-    def decided(cases: list[Case], error_rate: float) -> bool:
-        ratio = stats.paired_ratio(latencies(cases[1]), latencies(cases[0]), error_rate)
-        return gate.speed(ratio, thresholds) != "inconclusive"
-
-    with host.machine(exclusive=False):
+    with place.held(exclusive=False):
         environments = [prepare_engine(engine, gated[0]) for engine in engines]
+    with host.machine(exclusive=False):
         for job in gated:
             jobs.prepare(job)
-    run, pairs = jobs.new_id(), []
+    run, pairs = new_id(), []
     for job in gated:
-        with host.machine(exclusive=True):
-            record = jobs.measure(job, environments, run, Goal(decided, gating=True))
+        with place.held(exclusive=True):
+            limits = Gate(min_change=thresholds.min_change, same_within=thresholds.same_within)
+            record = jobs.measure(job, environments, run, limits)
         pairs.append((gate.Side(record, record.cases[0]), gate.Side(record, record.cases[1])))
     return pairs

@@ -12,14 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sparsebench import host, report, terminal
+from sparsebench import report, terminal
 from sparsebench.config.request import Request
 from sparsebench.config.schema import validated
 from sparsebench.environments.probe import existing_stack
 from sparsebench.inputs.frames import ensure_frames
-from sparsebench.measure.job import is_final, new_id, stored
+from sparsebench.measure.job import is_final, stored
+from sparsebench.places import place_of
 from sparsebench.plan import Plan, make_plan
 from sparsebench.records import Record
+from sparsebench.station.service import new_id
 
 WORK = Path(".snakemake/sparsebench")
 
@@ -30,6 +32,7 @@ class Agenda:
     plan: Plan
     records: list[Record | None]  # for each job, the newest with its identity
     run: str
+    queued: bool  # the jobs go to a cluster, so only they can tell what their machine is, and what is stored for it
 
     @property
     def pending(self) -> list[int]:
@@ -40,6 +43,10 @@ class Agenda:
     def engines(self) -> range:
         return range(len(self.plan.jobs[0].engines) if self.pending else 0)
 
+    @property
+    def gpus(self) -> int:
+        return int(self.plan.jobs[0].target.device == "cuda")
+
     def goal(self) -> str:
         """A file that exists if nothing is left to do, and otherwise this invocation's last receipt."""
         done = not self.pending and report.is_current()
@@ -49,12 +56,14 @@ class Agenda:
         shutil.rmtree(WORK / self.run, ignore_errors=True)
 
 
-def survey(request: Request, plan: Plan | None = None) -> Agenda:
+def survey(request: Request, plan: Plan | None = None, queued: bool = False) -> Agenda:
     plan = plan or make_plan(request)
     first = plan.jobs[0]
-    host.describe(first.target)
+    if queued:
+        return Agenda(request, plan, [None] * len(plan.jobs), new_id(), queued)
+    host = place_of(first.target).host()
     stacks = [existing_stack(engine, first.target) for engine in first.engines]
-    return Agenda(request, plan, [stored(job, stacks) for job in plan.jobs], new_id())
+    return Agenda(request, plan, [stored(job, stacks, host) for job in plan.jobs], new_id(), queued)
 
 
 def check_scans(plan: Plan, jobs: list[int]) -> None:
@@ -64,8 +73,8 @@ def check_scans(plan: Plan, jobs: list[int]) -> None:
             ensure_frames(job.workload, job.source)
 
 
-def from_config(config: dict[str, Any]) -> Agenda:
+def from_config(config: dict[str, Any], queued: bool) -> Agenda:
     with terminal.clear_errors():
-        agenda = survey(validated(Request, dict(config), "--config"))
+        agenda = survey(validated(Request, dict(config), "--config"), queued=queued)
         check_scans(agenda.plan, agenda.pending)
         return agenda

@@ -11,8 +11,8 @@ from sparsebench.analysis.standings import family
 from sparsebench.analysis.stats import Interval
 from sparsebench.common.errors import InputError
 from sparsebench.records import Case, Record
+from sparsebench.station import intervals
 
-Speed = Literal["faster", "slower", "same", "inconclusive"]
 Verdict = Literal["faster", "slower", "same", "inconclusive", "wrong", "broken"]
 NO_REGRESSION, REGRESSION, INCONCLUSIVE = 0, 1, 3
 MEMORY_STEP_MB = 0.3  # the kernel counts resident pages in batches, so smaller changes mean nothing
@@ -56,13 +56,8 @@ class Comparison:
     moved_layers_ms: dict[str, float] = field(default_factory=dict)
 
 
-def speed(ratio: Interval, thresholds: Thresholds) -> Speed:
-    change, band = 1 + thresholds.min_change, 1 + thresholds.same_within
-    if ratio.low > 1 and ratio.estimate > change:
-        return "slower"
-    if ratio.high < 1 and ratio.estimate < 1 / change:
-        return "faster"
-    return "same" if ratio.low > 1 / band and ratio.high < band else "inconclusive"
+def speed(ratio: Interval, thresholds: Thresholds) -> intervals.Speed:
+    return intervals.speed(intervals.Interval(**vars(ratio)), thresholds.min_change, thresholds.same_within)
 
 
 def exit_code(comparisons: list[Comparison]) -> int:
@@ -129,7 +124,7 @@ def _memory_regressions(old: Case, new: Case, thresholds: Thresholds) -> list[st
     return found
 
 
-def _moved_layers(old: Case, new: Case, verdict: Speed) -> dict[str, float]:
+def _moved_layers(old: Case, new: Case, verdict: intervals.Speed) -> dict[str, float]:
     direction = {"slower": 1, "faster": -1}.get(verdict, 0)
     before, after = layer_times(old), layer_times(new)
     moves = {name: after[name] - before[name] for name in after if name in before}

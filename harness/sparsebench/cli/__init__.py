@@ -5,7 +5,7 @@ from __future__ import annotations
 import typer
 
 from sparsebench import terminal
-from sparsebench.cli import compare, doctor, infer, inspect, listing, recommend, results, run
+from sparsebench.cli import ahead, compare, doctor, infer, inspect, listing, recommend, results, run
 
 app = typer.Typer(
     help="Benchmark sparse-convolution engines on the same networks. A speed counts only if the answer was right.",
@@ -23,6 +23,8 @@ for command in (
     infer.infer,
     inspect.inspect,
     doctor.doctor,
+    ahead.prepare,
+    ahead.pack,
 ):
     app.command()(command)
 app.command("list")(listing.list_all)

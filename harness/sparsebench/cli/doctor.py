@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -27,19 +27,38 @@ def doctor(
     crashes, or if one that you named is unavailable.
     """
     request = options.as_request(locals())
-    from sparsebench import host
     from sparsebench.cli.tables import print_line
     from sparsebench.config.engine import FOLDER, load_engine
     from sparsebench.config.target import load_target
     from sparsebench.locations import yaml_files
+    from sparsebench.places import place_of
 
     hardware = load_target(target)
     engines = [load_engine(spec, hardware) for spec in request.engine or yaml_files(FOLDER)]
-    found = host.describe(hardware).hardware
-    print_line(f"target {hardware.name}: {found.device or found.cpu}, {found.cores} cores, {precision}")
-    with host.machine(exclusive=False):
+    place = place_of(hardware)
+    host = place.host()
+    found = host.hardware
+    facts = [found.device or found.cpu, host.card, found.power_mode, host.driver and f"driver {host.driver}"]
+    facts += [f"{found.cores} cores", precision]
+    print_line(f"target {hardware.name} on {host.name}: {', '.join(filter(None, facts))}")
+    with place.held(exclusive=False):
+        if readings := place.call("read_sensors"):
+            print_line(_sensors(readings, host.power_scope))
         sound = [_examine(one, hardware, precision, threads or hardware.threads, seed, bool(engine)) for one in engines]
     raise typer.Exit(0 if all(sound) else 1)
+
+
+def _sensors(readings: dict[str, Any], power_scope: str | None) -> str:
+    names = {
+        "power_w": f"W for {power_scope}",
+        "clock_mhz": "MHz",
+        "temperature_c": "degrees C",
+        "processes": "other processes",
+        "load_percent": "% load",
+    }
+    facts = [f"{readings[key]:.4g} {unit}" for key, unit in names.items() if readings[key] is not None]
+    facts += [f"throttled by {reason}" for reason in readings["throttled"]]
+    return f"sensors: {', '.join(facts + ['no power sensor, so no energy'] * (not power_scope))}"
 
 
 def _examine(engine: Engine, target: Target, precision: str, threads: int, seed: int, named: bool) -> bool:

@@ -32,8 +32,8 @@ def infer(
 ) -> None:
     """Run one forward pass, and save its outputs or check them against your own."""
     request = options.as_request({**locals(), "scan": [input]})
-    from sparsebench import host, terminal
     from sparsebench import infer as passes
+    from sparsebench import terminal
     from sparsebench.cli.tables import print_line, print_table
     from sparsebench.common.errors import InputError
     from sparsebench.common.files import save_arrays
@@ -42,6 +42,7 @@ def infer(
     from sparsebench.config.target import load_target
     from sparsebench.config.workload import load_workload
     from sparsebench.environments.build import Unavailable
+    from sparsebench.places import place_of
     from sparsebench.plan import with_flags
     from sparsebench.process import WorkerFailed
 
@@ -51,13 +52,14 @@ def infer(
         raise InputError(f"--output {output} would overwrite a file that this command reads")
     hardware, workload = load_target(target), with_flags(load_workload(name), request)
     chosen = load_engine(engine, hardware)
-    host.describe(hardware)
+    place = place_of(hardware)
+    place.host()
     theirs = passes.read_npz(expect) if expect else None
     frame = (
         passes.frame_from_arrays(Path(input), workload) if input.endswith(".npz") else passes.frame_from_scan(workload)
     )
     try:
-        with host.machine(exclusive=False):
+        with place.held(exclusive=False):
             done = passes.infer(workload, frame, chosen, hardware, precision, threads or hardware.threads)
     except (Unavailable, WorkerFailed) as failure:
         terminal.say(f"error: {engine}: {getattr(failure, 'status', 'unavailable')}: {failure}")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 if TYPE_CHECKING:
     from sparsebench.config.request import Request
 
+Suite = Annotated[str, Argument(help="A suite's name or file.")]
 Target = Annotated[str, Option(metavar="NAME", help="The hardware target.")]
 Workloads = Annotated[
     list[str] | None, Option(metavar="NAME", help="Run this workload in place of the suite's; repeatable.")
@@ -28,6 +29,7 @@ Precisions = Annotated[list[str] | None, Option(metavar="P", help="fp32, tf32, f
 Precision = Annotated[str, Option(metavar="P", help="fp32, tf32, fp16 or bf16.")]
 Batch = Annotated[int | None, Option(metavar="N", help="Samples in each frame.")]
 Frames = Annotated[int | None, Option(metavar="N", help="Frames to rotate through (default 4).")]
+Sustain = Annotated[float | None, Option(metavar="SECONDS", help="Also run each engine alone at the sensor's rate.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

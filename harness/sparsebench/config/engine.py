@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.task import EngineTask
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
 from sparsebench.config.target import Target
 from sparsebench.config.yaml_files import flattened, is_path, lineage
+from sparsebench.station.interpreters import locate
+from sparsebench.station.tasks import OWN_PYTHON, Interpreter
 
 FOLDER = "envs"
 
@@ -40,6 +41,7 @@ class Build(Strict):
 class EngineFile(Strict):
     description: Text | None = None
     adapter: Annotated[str, Field(pattern=r"^[\w-]+$")]
+    own: bool = False  # this project's own engine
     package: str | None = None  # a pattern for the distribution that carries the engine's version
     version: Text | None = None
     builds: dict[str, Build] | None = None
@@ -47,9 +49,15 @@ class EngineFile(Strict):
     requirements: OneOrMore[str] | None = None  # in place of the builds' own
     torch: Text | None = None
     python: Text | None = None
+    launcher: list[Text] = Field(default_factory=list)  # words in front of `python`, such as a container's
     instructions: str = ""  # what to do where there is no build for the target
     settings: dict[str, Any] = Field(default_factory=dict)
     variables: dict[str, Text] = Field(default_factory=dict)
+
+    @field_validator("launcher", mode="before")
+    @classmethod
+    def _words(cls, launcher: Any) -> Any:
+        return shlex.split(launcher) if isinstance(launcher, str) else launcher
 
 
 class Engine(Strict):
@@ -57,9 +65,11 @@ class Engine(Strict):
 
     name: str
     adapter: str
+    own: bool
     package: str | None
     version: str | None  # with `python`, only a version that the user asked for
     python: str | None
+    launcher: list[str]
     build: Build | None  # None where `python` is given, or nothing can be built for the target
     instructions: str
     settings: dict[str, Any]
@@ -68,6 +78,15 @@ class Engine(Strict):
     @property
     def plugin(self) -> tuple[str, str]:
         return "adapters", self.adapter
+
+    def interpreter(self, python: Path) -> Interpreter:
+        return {
+            "python": str(python),
+            "launcher": self.launcher,
+            "variables": self.variables,
+            "package": self.package,
+            "version": self.version if self.python else None,
+        }
 
     def task(self, target: Target, precision: str, threads: int) -> EngineTask:
         return EngineTask(self.adapter, self.settings, target.device, precision, threads)
@@ -84,8 +103,9 @@ def load_engine(spec: str, target: Target) -> Engine:
     file = read_engine_file(name)
     if at and not re.fullmatch(r"\d[\w.+!-]*", asked):
         raise InputError(f"{spec}: write a version after the @, as in {name}@{file.version or '1.0'}")
-    version = asked or (None if file.python else file.version)
-    if asked and not file.python and asked != file.version and asked not in file.releases:
+    python = _python(file, target)
+    version = asked or (None if python else file.version)
+    if asked and not python and asked != file.version and asked not in file.releases:
         pins = str(file.requirements or file.builds)
         if "{version}" not in pins and file.builds != {}:
             raise InputError(
@@ -94,22 +114,26 @@ def load_engine(spec: str, target: Target) -> Engine:
     return Engine(
         name=Path(name).stem + at + asked if is_path(name) else spec,
         adapter=file.adapter,
+        own=file.own,
         package=file.package,
         version=version,
-        python=file.python and _interpreter(file.python),
-        build=None if file.python else _build(file, version or "", target),
+        python=python,
+        launcher=file.launcher,
+        build=None if python else _build(file, version or "", target),
         instructions=" ".join(file.instructions.split()),
         settings=file.settings,
         variables=file.variables,
     )
 
 
-def _interpreter(typed: str) -> str:
-    path = Path(os.path.expandvars(typed)).expanduser()
-    if path.is_dir():
-        path = path / "bin" / "python"
-    # Not resolved: following a virtual environment's link would leave that environment.
-    return str(Path(shutil.which(path) or path).absolute())
+def _python(file: EngineFile, target: Target) -> str | None:
+    """None where we build the environment. One that is not on this machine, or is behind a launcher, stays as typed."""
+    if file.launcher:
+        return file.python or "python3"
+    if target.ssh or target.python == OWN_PYTHON:
+        return file.python or OWN_PYTHON
+    typed = file.python or target.python
+    return typed and locate(typed)
 
 
 def _build(file: EngineFile, version: str, target: Target) -> Build | None:

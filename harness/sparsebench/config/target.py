@@ -1,10 +1,10 @@
-"""A hardware target: the device, which engine builds it takes, and its defaults."""
+"""A hardware target: the device, where it is, which engine builds it takes, and its defaults."""
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
 from sparsebench.config.yaml_files import flattened, lineage
@@ -13,15 +13,31 @@ FOLDER = "profiles/targets"
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 
 
+class Remote(Strict):
+    host: Annotated[Text, Field(pattern=r"^\w[\w.@:%/\[\]-]*$")]  # as ssh takes it
+    config: Text | None = None  # in place of ~/.ssh/config
+    cache: Text = "~/.cache/sparsebench"  # on that machine
+    timeout_s: Annotated[int, Field(ge=2, le=86400)] = 60  # of silence, after which both ends give up
+
+
 class Target(Strict):
     name: Text
     description: Text | None = None
     device: Literal["cpu", "cuda"]
     device_name: Text | None = None  # text that the device's own name must hold
+    card: Text | None = None  # of several: a UUID, its start, or nvidia-smi's index
+    ssh: Remote | None = None
+    python: Text | None = None  # for every engine that names none; then nothing is built
     build: str  # the key under `builds` in engine files
     torch: Text
     precisions: OneOrMore[Precision]
     threads: PositiveInt
+    energy_s: Annotated[float, Field(ge=1, le=600)] | Literal[0] = 3.0  # of passes for a power sensor; 0 for none
+
+    @field_validator("ssh", mode="before")
+    @classmethod
+    def _shorthand(cls, ssh: Any) -> Any:
+        return ssh if isinstance(ssh, dict | Remote | None) else {"host": ssh}
 
 
 def load_target(name: str) -> Target:

@@ -1,1 +1,1 @@
-"""Measuring a job: engines take turns in fresh processes, and the outcome becomes a record."""
+"""Handing a job to a station, here or in a pack, and storing its record."""

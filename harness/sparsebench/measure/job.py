@@ -2,48 +2,56 @@
 
 from __future__ import annotations
 
-import uuid
-from dataclasses import asdict
-from datetime import UTC, datetime
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, cast
 
-from sparsebench import __version__, host, store, terminal
-from sparsebench.common.task import ORACLE
+from sparsebench import __version__, store
+from sparsebench.common.task import ORACLE, NetworkTask
+from sparsebench.config.engine import Engine
 from sparsebench.digests import digest
 from sparsebench.environments.build import Unavailable
 from sparsebench.environments.probe import Environment
-from sparsebench.inputs.frames import ensure_frames, frames_key, time_voxelisation
-from sparsebench.measure import schedule
-from sparsebench.measure.contestant import Contestant, Setup
-from sparsebench.oracle import ensure_references, network_task
+from sparsebench.inputs.frames import Frames, ensure_frames, frames_key
+from sparsebench.oracle import References, ensure_references, network_task
+from sparsebench.places import Ship, place_of
 from sparsebench.plan import Job
-from sparsebench.records import RETRIED, PublishedFacts, Record, Sampling, Stack, WorkloadFacts
+from sparsebench.process import launch, shipped
+from sparsebench.records import FORMAT_VERSION, Host, Record, Stack, WorkloadFacts
 from sparsebench.sources import code_digest, plugin_digest
+from sparsebench.station import service
+from sparsebench.station.tasks import RETRIED, Entrant, Gate, JobTask, Schedule
 
 Environments = list[Environment | Unavailable]
 """In the order of a job's engines."""
 
 
-def new_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
+@dataclass(frozen=True)
+class Setup:
+    """What every engine of a job receives."""
+
+    job: Job
+    network: NetworkTask
+    frames: Frames
+    references: References
 
 
-def identity(job: Job, stacks: list[Stack | None]) -> str:
-    """A hash of all that determines the job's result. Where its files lie is no part of it."""
+def _key(job: Job) -> str:
+    """Where its files lie, and how its machine is reached, are no part of it."""
     workload = job.workload
     plugins = [workload.plugin, ("adapters", ORACLE), *(engine.plugin for engine in job.engines)]
+    apart: Any = dict.fromkeys(("command", "suite", "published", "source", "workload"), True)
     return digest(
-        job.model_dump(exclude={"command", "suite", "published", "source", "workload"}),
+        job.model_dump(exclude={**apart, "target": {"ssh", "card"}}),
         workload.model_dump(exclude={"input": True, "checkpoint": {"path"}}),
         frames_key(workload, job.source),
         [code_digest(), *(plugin_digest(*plugin) for plugin in plugins)],
-        stacks,
-        host.describe(job.target),
     )
 
 
-def stored(job: Job, stacks: list[Stack | None]) -> Record | None:
-    return store.latest(job.target.name, job.workload.name, identity(job, stacks))
+def stored(job: Job, stacks: list[Stack | None], host: Host) -> Record | None:
+    identity = service.identity(_key(job), [one.model_dump() if one else None for one in stacks], host.model_dump())
+    return store.latest(job.target.name, job.workload.name, identity)
 
 
 def is_final(job: Job, record: Record | None) -> bool:
@@ -62,55 +70,81 @@ def prepare(job: Job, threads: int | None = None) -> Setup:
 
 
 def measure_unless_stored(job: Job, environments: Environments, run: str, again: bool) -> Record:
-    """Call it with the machine held. An engine that failed is tried again; if it works now, all are measured anew."""
-    earlier = None if again else stored(job, _stacks(environments))
+    """Call it with the place held. An engine that failed is tried again; if it works now, all are measured anew."""
+    place, stacks = place_of(job.target), [one.stack if isinstance(one, Environment) else None for one in environments]
+    earlier = None if again else stored(job, stacks, place.host())
     if earlier is not None:
-        contestants = _contestants(prepare(job), environments)
-        failed = [(case, one) for case, one in zip(earlier.cases, contestants, strict=True) if case.status in RETRIED]
-        schedule.measure_memory([one for _, one in failed], insist=False)
-        if all(one.case.status == case.status for case, one in failed):
-            for case, _ in failed:
-                terminal.say(f"{job.label}: {case.engine} is still {case.status}")
+        task = job_task(job, _entrants(job, environments, place.ship), run, place.ship)
+        if place.call("still_stands", job=task, statuses=[case.status for case in earlier.cases]):
             return earlier
-    return measure(job, environments, run, schedule.narrow_intervals(job.schedule.half_width))
+    return measure(job, environments, run)
 
 
-def measure(job: Job, environments: Environments, run: str, goal: schedule.Goal) -> Record:
-    """Call it with the machine held."""
-    setup = prepare(job)
-    contestants = _contestants(setup, environments)
-    terminal.say(f"{job.label}: measuring {', '.join(engine.name for engine in job.engines)}")
-    schedule.measure_memory(contestants, insist=goal.gating)
-    sampling = schedule.take_turns(contestants, job, goal)
-    if job.sustain_s:
-        schedule.sustain(contestants, job.sustain_s)
-    record = _record(setup, contestants, sampling, identity(job, _stacks(environments)), run)
+def measure(job: Job, environments: Environments, run: str, gate: Gate | None = None) -> Record:
+    """Call it with the place held."""
+    place = place_of(job.target)
+    task = job_task(job, _entrants(job, environments, place.ship), run, place.ship, gate)
+    record = Record.model_validate(place.call("measure", job=task))
     store.add(record)
     return record
 
 
-def _stacks(environments: Environments) -> list[Stack | None]:
-    return [one.stack if isinstance(one, Environment) else None for one in environments]
+def entrant(job: Job, engine: Engine, python: Path | None, ship: Ship, **found: Any) -> Entrant:
+    task = engine.task(job.target, job.precision, job.threads)
+    return {
+        "case": {"engine": engine.name, "adapter": engine.adapter, "own": engine.own, **found},
+        "launch": launch(python, engine, task, job.workload.plugin, ship) if python else None,
+    }
 
 
-def _contestants(setup: Setup, environments: Environments) -> list[Contestant]:
-    return [Contestant(engine, one, setup) for engine, one in zip(setup.job.engines, environments, strict=True)]
+def _entrants(job: Job, environments: Environments, ship: Ship) -> list[Entrant]:
+    return [
+        entrant(job, engine, one.python, ship, stack=one.stack.model_dump())
+        if isinstance(one, Environment)
+        else entrant(job, engine, None, ship, status="unavailable", reason=str(one))
+        for engine, one in zip(job.engines, environments, strict=True)
+    ]
 
 
-def _record(setup: Setup, contestants: list[Contestant], sampling: Sampling, identity: str, run: str) -> Record:
+def job_task(job: Job, entrants: list[Entrant], run: str, ship: Ship, gate: Gate | None = None) -> JobTask:
+    """The job as a station takes it, with all its files shipped."""
+    from scipy.special import stdtrit
+
+    setup, looks = prepare(job), job.schedule.looks
+    frames, task = setup.frames, job.workload.task
+    return {
+        "key": _key(job),
+        "label": job.label,
+        "record": _known_beforehand(setup, run),
+        "entrants": entrants,
+        "network": shipped(setup.network, ship),
+        "frames": list(map(ship, frames.paths)),
+        "references": list(map(ship, setup.references.paths)),
+        "points": [list(map(ship, paths)) for paths in frames.point_paths],
+        "typical_frame": frames.facts.typical_frame,
+        "largest_frame": frames.facts.largest_frame,
+        "task": task.model_dump() if task else None,
+        "positions": [sample.position for sample in job.source.samples],
+        "rate_hz": job.workload.input.rate_hz,
+        "sustain_s": job.sustain_s,
+        "energy_s": job.target.energy_s,
+        "schedule": cast(Schedule, job.schedule.model_dump()),
+        "t_quantiles": [float(stdtrit(look - 1, 1 - job.schedule.error_rate / len(looks) / 2)) for look in looks],
+        "gate": gate,
+    }
+
+
+def _known_beforehand(setup: Setup, run: str) -> dict[str, Any]:
     job, workload, facts = setup.job, setup.job.workload, setup.frames.facts
-    return Record(
-        id=new_id(),
-        identity=identity,
-        run=run,
-        created=datetime.now(UTC),
-        sparsebench_version=__version__,
-        code=code_digest(),
-        command=job.command,
-        suite=job.suite,
-        target=job.target.name,
-        host=host.describe(job.target),
-        workload=WorkloadFacts(
+    return {
+        "format_version": FORMAT_VERSION,
+        "run": run,
+        "sparsebench_version": __version__,
+        "code": code_digest(),
+        "command": job.command,
+        "suite": job.suite,
+        "target": job.target.name,
+        "workload": WorkloadFacts(
             name=workload.name,
             title=workload.title or workload.name,
             backbone=workload.backbone,
@@ -121,15 +155,12 @@ def _record(setup: Setup, contestants: list[Contestant], sampling: Sampling, ide
             weights=workload.checkpoint.path and Path(workload.checkpoint.path).name,
             weights_digest=job.weights_digest,
             reduced=job.reduced,
-        ),
-        input=facts,
-        precision=job.precision,
-        threads=job.threads,
-        batch=len(job.source.frames[0]),
-        sweep=job.sweep,
-        published=PublishedFacts(**job.published.model_dump()) if job.published else None,
-        voxelise_ms=time_voxelisation(setup.frames, workload),
-        layers=setup.references.layers[facts.typical_frame],
-        sampling=sampling,
-        cases=[contestant.case for contestant in contestants],
-    )
+        ).model_dump(mode="json"),
+        "input": facts.model_dump(),
+        "precision": job.precision,
+        "threads": job.threads,
+        "batch": len(job.source.frames[0]),
+        "sweep": job.sweep,
+        "published": job.published and job.published.model_dump(),
+        "layers": [layer.model_dump() for layer in setup.references.layers[facts.typical_frame]],
+    }

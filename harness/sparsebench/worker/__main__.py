@@ -33,7 +33,7 @@ def die_with_driver(requests: BinaryIO, replies: BinaryIO) -> None:
     if os.fork() == 0:
         replies.close()
         hang_up = select.poll()
-        hang_up.register(requests, select.POLLHUP)
+        hang_up.register(requests, select.POLLHUP | select.POLLRDHUP)  # a launcher may hand us a socket
         hang_up.poll()
         os.killpg(0, signal.SIGKILL)
 

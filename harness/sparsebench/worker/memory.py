@@ -9,12 +9,13 @@ import ctypes
 import gc
 import itertools
 import statistics
-import time
 from pathlib import Path
 
 import torch
 
+from sparsebench.common import system
 from sparsebench.common.frame import Frame, thinned
+from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.network import Network
 
 MB = 1e6
@@ -23,8 +24,10 @@ FEWEST_GROWTH_FRAMES, MOST_GROWTH_FRAMES = 8, 40
 
 class HostMemory:
     def _status(self) -> dict[str, int]:
-        lines = (line.split() for line in Path("/proc/self/status").read_text().splitlines())
-        return {line[0].rstrip(":"): int(line[1]) * 1024 for line in lines if line[-1] == "kB"}
+        return system.byte_counts(Path("/proc/self/status"))
+
+    def settle(self) -> None:
+        """After the first pass."""
 
     def held(self) -> int:
         gc.collect()
@@ -40,15 +43,24 @@ class HostMemory:
         status = self._status()
         return status["VmHWM"] - status["RssFile"]
 
-    def process_peak(self) -> int:
-        return self._status()["VmHWM"]
+    def totals_mb(self) -> dict[str, float]:
+        return {"process_mb": self._status()["VmHWM"] / MB}
 
 
 class CudaMemory(HostMemory):
+    def __init__(self) -> None:
+        self.unified = bool(torch.cuda.get_device_properties(0).is_integrated)
+        self.loaded = torch.cuda.memory_allocated()
+
     def _outside_torch(self) -> int:
+        """Unified memory moves with the page cache and every program on the board, so there it cannot be told."""
         torch.cuda.synchronize()
         free, total = torch.cuda.mem_get_info()
-        return total - free - torch.cuda.memory_reserved()
+        return 0 if self.unified else total - free - torch.cuda.memory_reserved()
+
+    def settle(self) -> None:
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()  # of the tuner's trials
 
     def held(self) -> int:
         gc.collect()
@@ -59,27 +71,32 @@ class CudaMemory(HostMemory):
         torch.cuda.reset_peak_memory_stats()
 
     def peak(self) -> int:
-        return torch.cuda.max_memory_allocated() + self._outside_torch()
+        self.torch_peak = torch.cuda.max_memory_allocated()
+        return self.torch_peak + self._outside_torch()
+
+    def totals_mb(self) -> dict[str, float]:
+        host = super().totals_mb()
+        certain_mb = max(torch.cuda.memory_reserved() / MB, host["process_mb"] * self.unified)
+        return {**host, "torch_peak_mb": (self.torch_peak - self.loaded) / MB, "certain_mb": certain_mb}
 
 
 def measure(network: Network, frame: Frame, budget_s: float, insist: bool) -> dict[str, float | None]:
     """Call it before any pass. With `insist`, growth is measured even where the budget is too short for it."""
-    meter = CudaMemory() if network.adapter.device.type == "cuda" else HostMemory()
-    uploaded = network.upload(frame)
+    device, uploaded = network.adapter.device, network.upload(frame)
+    meter = CudaMemory() if device.type == "cuda" else HostMemory()
     loaded = meter.held()
-    start = time.monotonic()
-    network.run(uploaded)
-    affordable = int(budget_s / (time.monotonic() - start))
+    for _ in range(2 if device.type == "cuda" else 1):  # there the first is mostly compiling and tuning
+        start = now_ms(device)
+        network.run(uploaded)
+        affordable = int(budget_s * 1e3 / (now_ms(device) - start))
+    meter.settle()
     peaks = []
     for _ in range(3 if affordable >= 3 else 1):
         meter.held()
         meter.reset_peak()
         network.run(uploaded)
         peaks.append(meter.peak() - loaded)
-    figures: dict[str, float | None] = {
-        "peak_mb": max(statistics.median(peaks), 0) / MB,
-        "process_mb": meter.process_peak() / MB,
-    }
+    figures: dict[str, float | None] = {"peak_mb": max(statistics.median(peaks), 0) / MB, **meter.totals_mb()}
     if insist or affordable >= FEWEST_GROWTH_FRAMES:
         held = []
         for seed in range(min(max(affordable, FEWEST_GROWTH_FRAMES), MOST_GROWTH_FRAMES)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import platform
 import time
 from dataclasses import asdict
@@ -19,7 +20,9 @@ from sparsebench.common.parity import TOLERANCES
 from sparsebench.common.task import ORACLE, EngineTask, NetworkTask
 from sparsebench.common.voxels import VoxelSpec, voxelise
 from sparsebench.worker import checkpoint, conformance, diagnosis, memory, profile
+from sparsebench.worker.burst import Burst
 from sparsebench.worker.clocks import now_ms
+from sparsebench.worker.device import check_cuda
 from sparsebench.worker.judge import Judge
 from sparsebench.worker.network import DeviceFrame, Network, start_engine, to_arrays
 from sparsebench.worker.plugins import build_backbone
@@ -32,15 +35,20 @@ MOST_WARM_UPS, WARM_UP_BUDGET_MS = 20, 1500
 class Session:
     def start(self, engine: dict[str, Any]) -> dict[str, Any]:
         self.engine = EngineTask(**engine)
+        on_cuda = self.engine.device == "cuda"
+        if on_cuda:
+            check_cuda(self.engine.precision)
         self.adapter = start_engine(self.engine)
         self.tolerance = TOLERANCES[self.engine.precision]
-        on_cuda = self.adapter.device.type == "cuda"
         return {
             "python": platform.python_version(),
             "torch": str(torch.__version__),
             "cuda": torch.version.cuda if on_cuda else None,
             "device": torch.cuda.get_device_name() if on_cuda else None,
         }
+
+    def pin(self, core: int) -> None:
+        os.sched_setaffinity(0, {core})
 
     def load(self, network: dict[str, Any]) -> dict[str, Any]:
         self.task = NetworkTask(**network)
@@ -62,7 +70,7 @@ class Session:
         self.judge = Judge(self.frames, references, task, self.tolerance)
 
     def warm_up(self) -> dict[str, Any]:
-        """The first call, the engine's tuner and the warm-up, all on a frame that is never timed."""
+        """The first call, the engine's tuner and the warm-up, on a frame that is never timed."""
         spare = self.network.upload(thinned(max(self.frames, key=lambda frame: len(frame.coords)), seed=0))
         first_ms, _ = self._clocked(spare)
         start = now_ms(self.adapter.device)
@@ -75,6 +83,8 @@ class Session:
             times.append(self._clocked(spare)[0])
             if len(times) > 1 and times[-1] > SETTLED * min(times[:-1]):
                 break
+        if self.adapter.device.type == "cuda":  # a frame's own size can still compile a kernel, or grow torch's cache
+            times += [self._clocked(frame)[0] for frame in self.uploaded]
         return {
             "first_call_ms": first_ms,
             "tuning_ms": tuning_ms,
@@ -92,6 +102,21 @@ class Session:
     def timed_pass(self, frame: int) -> dict[str, Any]:
         ms, outputs = self._clocked(self.uploaded[frame])
         return {"ms": ms, "parity": self.judge.check(frame, outputs)}
+
+    def prepare_burst(self, seconds: float) -> None:
+        self._burst = Burst(self.network, self.uploaded, seconds)
+
+    def burst(self) -> dict[str, Any]:
+        return self._burst.run()
+
+    def check_burst(self) -> list[dict[str, Any]]:
+        checks = [
+            {"frame": turn % len(self.frames), "parity": self.judge.check(turn % len(self.frames), outputs)}
+            for turn, outputs in enumerate(self._burst.outputs)
+        ]
+        del self._burst
+        torch.cuda.empty_cache()  # for the next engine's burst
+        return checks
 
     def task_scores(self, positions: list[list[float]] | None) -> dict[str, float]:
         return self.judge.task_scores(positions)

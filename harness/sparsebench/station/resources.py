@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
+import time
 from pathlib import Path
 
-import psutil
+from sparsebench.common import system
 
 SAMPLE_S = 0.05
 BUSY_PERCENT = 15
@@ -13,10 +15,17 @@ BUSY_PERCENT = 15
 
 def available_memory() -> int:
     """In bytes, within the limit of a container or a cluster's job."""
-    available = psutil.virtual_memory().available
+    available = system.byte_counts(Path("/proc/meminfo"))["MemAvailable"]
     own = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2].lstrip("/"))
     limits = [group / "memory.max" for group in (own, *own.parents) if (group / "memory.max").exists()]
     return min([available, *(int(text) for limit in limits if (text := limit.read_text().strip()).isdigit())])
+
+
+def _ticks() -> dict[int, tuple[int, int]]:
+    """By core, the clock ticks that it spent idle or waiting, and in all."""
+    rows = re.findall(r"^cpu(\d+) (.*)", Path("/proc/stat").read_text(), re.M)
+    counts = {int(core): [int(count) for count in row.split()[:8]] for core, row in rows}
+    return {core: (sum(row[3:5]), sum(row)) for core, row in counts.items()}
 
 
 class QuietCore:
@@ -27,7 +36,10 @@ class QuietCore:
 
     def __call__(self) -> int:
         """The first idle core, as hybrid processors number their fast ones first; or else the least busy."""
-        busy = dict(enumerate(psutil.cpu_percent(SAMPLE_S, percpu=True)))
+        before = _ticks()
+        time.sleep(SAMPLE_S)
+        after = _ticks()
         for core, samples in self._seen.items():
-            samples.append(busy.get(core, 0.0))
+            idle, total = (new - old for new, old in zip(after.get(core, (0, 0)), before.get(core, (0, 0))))
+            samples.append(100 * (1 - idle / total) if total else 0.0)
         return min(self._seen, key=lambda core: max(sum(self._seen[core]) / len(self._seen[core]), BUSY_PERCENT))

@@ -1,0 +1,74 @@
+"""The commands for machines without a network: `sparsebench prepare` and `sparsebench pack`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sparsebench.cli import options
+
+
+def prepare(
+    suite: options.Suite = "quick",
+    target: options.Target = "cpu",
+    workload: options.Workloads = None,
+    engine: options.Engines = None,
+) -> None:
+    """Download all that a run needs, on a machine that need not have the target's device.
+
+    Nothing is compiled: that happens where the device is. Exits with 1 if an engine could not be downloaded.
+    """
+    request = options.as_request(locals())
+    from sparsebench import host
+    from sparsebench.cli.tables import print_line
+    from sparsebench.plan import make_plan
+    from sparsebench.preflight import download_engines
+
+    job = make_plan(request).jobs[0]
+    with host.machine(exclusive=False):
+        failures = download_engines(job)
+    for one in job.engines:
+        found = "downloaded" if one.build else "nothing to download" if one.python else f"no build. {one.instructions}"
+        print_line(f"{one.name}: {failures.get(one.name, found)}")
+    raise typer.Exit(1 if failures else 0)
+
+
+def pack(
+    suite: options.Suite = "quick",
+    output: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write the pack.")] = Path("pack"),
+    target: options.Target = "cuda",
+    workload: options.Workloads = None,
+    engine: options.Engines = None,
+    scan: options.Scans = None,
+    columns: options.Columns = None,
+    dtype: options.Dtype = None,
+    poses: options.Poses = None,
+    positions: options.Positions = None,
+    weights: options.Weights = None,
+    threads: options.Threads = None,
+    precision: options.Precisions = None,
+    batch: options.Batch = None,
+    frames: options.Frames = None,
+    sustain: options.Sustain = None,
+) -> None:
+    """Pack a suite for an offline machine that has only Python 3.8+, torch, numpy and the engines."""
+    request = options.as_request(locals())
+    from sparsebench import host
+    from sparsebench.cli.tables import print_line
+    from sparsebench.config.target import load_target
+    from sparsebench.measure.pack import check_folder, write_pack
+    from sparsebench.plan import make_plan
+    from sparsebench.station.tasks import OWN_PYTHON
+
+    check_folder(output)
+    plan = make_plan(request, load_target(target).model_copy(update={"python": OWN_PYTHON, "ssh": None}))
+    with host.machine(exclusive=False):
+        write_pack(plan, output)
+    print_line(
+        f"Copy the folder {output} to the machine, and run it there with the interpreter that has the engines:\n"
+        f"  python3 {shlex.quote(output.absolute().name)}\n"
+        "Then copy its results/ into yours, and run `sparsebench report`."
+    )

@@ -1,0 +1,175 @@
+"""One engine's part in a job. A failure ends its part and nobody else's."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any, Callable, TypeVar, cast
+
+from sparsebench.common.parity import TOLERANCES, Parity, worst
+from sparsebench.station.child import WorkerFailed
+from sparsebench.station.sensors import Sensors, Telemetry, mean_power_w
+from sparsebench.station.tasks import Entrant, JobTask
+from sparsebench.station.workers import Worker
+
+# Freed blocks go straight back to the kernel, so that the resident size follows the live data.
+EXACT_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": "16384",
+    "MALLOC_TRIM_THRESHOLD_": "0",
+    "NUMPY_MADVISE_HUGEPAGE": "0",
+}
+SHORTEST_WINDOW_S = 1  # for energy: ten steps of NVML's counter
+Step = TypeVar("Step", bound=Callable[..., None])
+
+
+def _while_in(step: Step) -> Step:
+    @functools.wraps(step)
+    def guarded(self: Contestant, *args: Any, **kwargs: Any) -> None:
+        try:
+            if self.ok:
+                step(self, *args, **kwargs)
+        except WorkerFailed as failure:
+            self.close()
+            if self.ok:  # a mismatch stands, even if explaining it crashes
+                self.case.update(status=failure.status, reason=failure.reason)
+
+    return cast(Step, guarded)
+
+
+class Contestant:
+    def __init__(self, entrant: Entrant, job: JobTask, sensors: Sensors, start: Callable[..., Worker]) -> None:
+        self.case: dict[str, Any] = {"status": "ok", "processes": [], **copy.deepcopy(entrant["case"])}  # records.Case
+        self.job, self.sensors, self.telemetry = job, sensors, Telemetry(sensors)
+        self._start = functools.partial(start, entrant["launch"], job["schedule"]["timeout_s"])
+        self._worker: Worker | None = None
+        self._worst, self._checked = Parity(0.0, 0.0), 0
+
+    @property
+    def ok(self) -> bool:
+        return self.case["status"] == "ok"
+
+    @property
+    def latencies(self) -> list[list[float]]:
+        return [process["latency_ms"] for process in self.case["processes"]]
+
+    @property
+    def worker(self) -> Worker:
+        assert self._worker is not None
+        return self._worker
+
+    @_while_in
+    def launch(self, for_memory: bool = False) -> None:
+        """Start a fresh process, without waiting for it."""
+        self._worker = self._start(EXACT_MEMORY if for_memory else {})
+
+    @_while_in
+    def begin_loading(self) -> None:
+        job = self.job
+        self.worker.send("load", network=job["network"])
+        self.worker.send("open_frames", frames=job["frames"], references=job["references"], task=job["task"])
+
+    @_while_in
+    def await_loading(self) -> None:
+        found, self._sizes, _ = (self.worker.receive() for _ in range(3))
+        self.case["stack"].update(torch=found["torch"], cuda=found["cuda"])
+
+    @_while_in
+    def pin(self, core: int) -> None:
+        self.worker.pin(core)
+
+    @_while_in
+    def measure_memory(self, insist: bool, used_before_mb: float | None) -> None:
+        frame, budget_s = self.job["largest_frame"], self.job["schedule"]["process_s"]
+        figures = self.worker.call("measure_memory", frame=frame, budget_s=budget_s, insist=insist)
+        # The device's account is of all its users, so it is never taken to be below what is certainly ours.
+        certain_mb = figures.pop("certain_mb", 0.0)
+        if used_before_mb is not None and (now := self.sensors.memory_mb()):
+            figures["device_mb"] = max(now[0] - used_before_mb, certain_mb)
+        self.case["memory"] = {"weights_mb": self._sizes["weights_mb"], **figures}
+
+    @_while_in
+    def warm_up(self) -> None:
+        found = self.worker.call("warm_up")
+        self.case.update({key: found.pop(key) for key in ("settings", "composed", "fused")})
+        self.case["processes"].append({**found, "latency_ms": [], "kernel_map_ms": []})
+
+    @_while_in
+    def timed_pass(self) -> None:
+        samples = self.latencies[-1]
+        frame = len(samples) % len(self.job["frames"])
+        found = self.worker.call("timed_pass", frame=frame)
+        self.telemetry.glance()
+        samples.append(found["ms"])
+        self._judge([{"frame": frame, "parity": found["parity"]}])
+
+    def _judge(self, checks: list[dict[str, Any]]) -> None:
+        limits = TOLERANCES[self.job["record"]["precision"]]
+        for check in checks:
+            parity = Parity(**check["parity"])
+            self._worst, self._checked = worst([self._worst, parity]), self._checked + 1
+            self.case["parity"] = {
+                "passes": self._checked,
+                "rel_l2": self._worst.rel_l2,
+                "worst_row": self._worst.worst_row,
+                "rel_l2_limit": limits.rel_l2,
+                "worst_row_limit": limits.worst_row,
+            }
+            if parity.fault:
+                self.case.update(status="mismatch", reason=parity.detail)
+                self.case["diagnosis"] = self.worker.call("explain", frame=check["frame"])
+                self.case["reason"] = f"{describe(self.case['diagnosis'])}. {parity.detail}"
+                self.close()
+                return
+
+    @_while_in
+    def time_kernel_maps(self) -> None:
+        if found := self.worker.call("kernel_maps", frame=self.job["typical_frame"]):
+            process = self.case["processes"][-1]
+            self.case["kernel_maps"], process["map_ms_by_layer"] = found["maps"], found["by_layer_ms"]
+            process["kernel_map_ms"].append(sum(found["by_layer_ms"].values()))
+
+    @_while_in
+    def time_layers(self) -> None:
+        self.case["processes"][-1]["layer_ms"] = self.worker.call("layer_times", frame=self.job["typical_frame"])
+
+    @_while_in
+    def measure_energy(self) -> None:
+        """Passes follow each other without a pause, and are checked once the sensor has been read."""
+        seconds = self.job["energy_s"]
+        self.worker.call("prepare_burst", seconds=seconds)
+        with self.telemetry.watching() as readings:
+            self.worker.send("burst")
+            window = self.worker.receive(extra_s=seconds)
+        self._judge(self.worker.call("check_burst"))
+        power_w = mean_power_w(readings)
+        if self.ok and power_w and window["seconds"] >= SHORTEST_WINDOW_S:
+            self.case["processes"][-1]["energy"] = {**window, "power_w": power_w}
+
+    @_while_in
+    def score(self) -> None:
+        """Task-level agreement and the host's dense rate: once is enough."""
+        positions = self.job["positions"]
+        self.case["task"] = self.worker.call("task_scores", positions=positions if all(positions) else None)
+        self.case["dense_gflops"] = self.worker.call("dense_gflops")
+
+    @_while_in
+    def sustain(self, seconds: float) -> None:
+        rate_hz = self.job["rate_hz"]
+        self.worker.call("warm_up")
+        with self.telemetry.watching():
+            self.worker.send("sustain", points=self.job["points"], rate_hz=rate_hz, seconds=seconds)
+            found = self.worker.receive(extra_s=seconds)
+        self.case["sustained"] = {"rate_hz": rate_hz, "samples_ms": found["samples_ms"]}
+        self._judge(found["checks"])
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+
+
+def describe(diagnosis: dict[str, Any]) -> str:
+    faults = {"sites": "wrong sites", "values": "wrong values", "non-finite": "non-finite numbers"}
+    where = "no single layer is past the tolerance"
+    if diagnosis.get("fault"):
+        where = f"layer {diagnosis['layer']} is the first to diverge, with {faults[diagnosis['fault']]}"
+    return f"{where}; the engine {'differs from itself between passes' if diagnosis['unstable'] else 'repeats itself'}"

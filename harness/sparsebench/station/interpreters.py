@@ -1,0 +1,96 @@
+"""An engine's interpreter: the command that reaches it, and what it has installed."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from sparsebench.common import channel
+from sparsebench.station.child import WorkerFailed
+from sparsebench.station.tasks import OWN_PYTHON, Interpreter
+
+BOOT_ID = "/proc/sys/kernel/random/boot_id"  # a container shares it with its host
+PROBE = f"""
+import importlib.metadata, json, platform, zlib
+found = {{}}
+for package in importlib.metadata.distributions():
+    about = package.metadata
+    files = zlib.crc32((package.read_text("RECORD") or "").encode())
+    found.setdefault((about["Name"] or "").lower().replace("_", "-"), (about["Version"] or "", "%08x" % files))
+reply = dict(python=platform.python_version(), packages=found, boot=open({BOOT_ID!r}).read())
+print({channel.MARK.decode()!r} + json.dumps(reply))
+"""
+# A launcher need not pass on the working directory or any variable. The shell stays, so that the worker is not a
+# container's first process, which its own sentry could not kill.
+BEHIND_LAUNCHER = 'cd "$0" && env "$@"; exit $?'
+
+
+def clean_variables() -> dict[str, str]:
+    """The user's variables, less those that would bring the driver's packages along."""
+    return {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")}
+
+
+def locate(typed: str) -> str:
+    """An interpreter of this machine, from its name, its path or its environment's folder."""
+    path = Path(os.path.expandvars(sys.executable if typed == OWN_PYTHON else typed)).expanduser()
+    if path.is_dir():
+        path = path / "bin" / "python"
+    # Not resolved: following a virtual environment's link would leave that environment.
+    return str(Path(shutil.which(str(path)) or path).absolute())
+
+
+def command(
+    interpreter: Interpreter, root: Path, cwd: Path, variables: dict[str, str | None], *arguments: str
+) -> tuple[list[str], dict[str, str]]:
+    """The words and the environment to start it with. A variable that is None is removed."""
+    wanted = {**interpreter["variables"], **variables}
+    if not interpreter["launcher"]:
+        merged = {key: value for key, value in {**clean_variables(), **wanted}.items() if value is not None}
+        return [locate(interpreter["python"]), *arguments], merged
+    launcher = [os.path.expanduser(word).replace("{cache}", str(root)) for word in interpreter["launcher"]]  # noqa: PTH111
+    removed = [word for key, value in wanted.items() if value is None for word in ("-u", key)]
+    given = [f"{key}={value}" for key, value in wanted.items() if value is not None]
+    inside = ["sh", "-c", BEHIND_LAUNCHER, str(cwd), *removed, *given, interpreter["python"], *arguments]
+    return [*launcher, *inside], clean_variables()
+
+
+def probe(interpreter: Interpreter, root: Path) -> dict[str, Any]:
+    """Its records.Stack, found without importing any of it."""
+    words, variables = command(interpreter, root, Path("/"), {}, "-c", PROBE)
+    python = " ".join([*interpreter["launcher"], interpreter["python"]]) if interpreter["launcher"] else words[0]
+    try:
+        done = subprocess.run(
+            words, stdin=subprocess.DEVNULL, capture_output=True, env=variables, cwd="/", timeout=300, check=False
+        )
+    except FileNotFoundError:
+        missing, key = ("program", "launcher") if interpreter["launcher"] else ("interpreter at", "python")
+        fix = f"correct `{key}` in the engine's file in envs/"
+        raise WorkerFailed("unavailable", f"there is no {missing} {words[0]}; {fix}") from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise WorkerFailed("unavailable", f"cannot run {python}: {error}") from None
+    reply = next(filter(None, map(channel.decode, done.stdout.split(b"\n"))), None)
+    if reply is None:
+        said = done.stderr.decode(errors="replace").strip()[-300:]
+        raise WorkerFailed("unavailable", f"{python} is not Python 3.8 or newer: {said}")
+    if reply["boot"] != Path(BOOT_ID).read_text():
+        raise WorkerFailed("unavailable", f"{python} runs on another machine; reach that by `ssh` in a target's file")
+    packages = dict(sorted(reply["packages"].items()))
+    pattern, wanted = interpreter["package"], interpreter["version"]
+    own = [found for name, found in packages.items() if pattern and re.fullmatch(pattern, name, re.I)]
+    version, files = own[0] if own else (None, None)
+    if wanted and version and not re.match(rf"{re.escape(wanted)}($|[.+])", version):
+        raise WorkerFailed("unavailable", f"{python} has version {version}, not {wanted}")
+    versions = {name: found[0] for name, found in packages.items()}
+    return {
+        "engine_version": version,
+        "engine_build": files,
+        "python": reply["python"],
+        "torch": versions.get("torch"),
+        "cuda": None,
+        "packages": versions,
+    }

@@ -1,0 +1,85 @@
+"""This machine: what it is, whether it is the target, and the lock that keeps timing jobs alone on it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import platform
+import re
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+from sparsebench.common import system
+from sparsebench.common.errors import InputError
+from sparsebench.station import jetson
+from sparsebench.station.sensors import Sensors
+from sparsebench.station.tasks import Post
+
+ROOT = Path("/")
+# Not under TMPDIR or the cache: every run on the host, whoever starts it, must find the same file.
+LOCK = Path(os.environ.get("SPARSEBENCH_LOCK") or "/tmp/sparsebench.lock")
+
+
+def find_sensors(post: Post) -> Sensors:
+    if jetson.is_jetson(ROOT):
+        return jetson.Jetson(ROOT)
+    if post["device"] != "cuda":
+        return Sensors()
+    from sparsebench.station.nvml import Card
+
+    try:
+        return Card(post["card"], post["device_name"])
+    except InputError as error:
+        ways = "use --target cpu, or reach a GPU by `ssh` in the target's file, --profile slurm or `sparsebench pack`"
+        raise InputError(f"target {post['target']} needs an NVIDIA GPU, but {error}; {ways}") from None
+
+
+def describe(post: Post, sensors: Sensors) -> dict[str, Any]:
+    """A records.Host. Refuses a target that this host is not."""
+    found, cpu = sensors.device(), _cpu()
+    device = found.name if post["device"] == "cuda" else None
+    if post["device_name"] and post["device_name"].lower() not in (device or cpu).lower():
+        raise InputError(
+            f"target {post['target']} is for {post['device_name']}, but {platform.node()} has {device or cpu}; "
+            f"use --target {post['device']}"
+        )
+    return {
+        "name": platform.node(),
+        "hardware": {
+            "cpu": cpu,
+            "architecture": platform.machine(),
+            "cores": os.cpu_count() or 1,
+            "device": device,
+            "power_mode": found.power_mode,
+        },
+        "memory_gb": float(round(system.byte_counts(Path("/proc/meminfo"))["MemTotal"] / 1e9)),
+        "system": platform.platform(),
+        "driver": found.driver,
+        "card": found.uuid,
+        "device_memory_gb": found.memory_gb,
+        "power_scope": found.power_scope,
+    }
+
+
+def _cpu() -> str:
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M))
+    # Virtual machines give one name to several generations.
+    generation = ", ".join(f"{key} {fields[key]}" for key in ("cpu family", "model", "CPU part") if key in fields)
+    return f"{fields.get('model name', platform.machine())} ({generation})"
+
+
+@contextmanager
+def locked(exclusive: bool, say: Callable[[str], None]) -> Iterator[None]:
+    """Timing holds the machine exclusively; all other heavy work shares it. A killed holder releases it."""
+    with suppress(FileExistsError):
+        LOCK.touch(exist_ok=False)
+        LOCK.chmod(0o666)
+    mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+    with LOCK.open("rb") as file:
+        try:
+            fcntl.flock(file, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"waiting for another sparsebench run on {platform.node()}")
+            fcntl.flock(file, mode)
+        yield

@@ -1,0 +1,168 @@
+"""Who runs when. Processes start and load together, since nothing is timed then; after that one runs at a time."""
+
+from __future__ import annotations
+
+import random
+import time
+from contextlib import ExitStack, contextmanager
+from typing import Any, Callable, Iterator
+
+from sparsebench.station import intervals
+from sparsebench.station.contestant import Contestant
+from sparsebench.station.resources import QuietCore, available_memory
+from sparsebench.station.sensors import Sensors
+from sparsebench.station.tasks import JobTask
+
+MEMORY_HEADROOM = 0.8
+SLOW_TURN_S = 2  # above this, kernel maps and layers are timed in the first process only
+ENERGY_ROUNDS = 3
+QUIET_S = 15
+
+
+def still_in(contestants: list[Contestant]) -> list[Contestant]:
+    return [contestant for contestant in contestants if contestant.ok]
+
+
+def _shuffled(contestants: list[Contestant]) -> list[Contestant]:
+    return random.sample(still_in(contestants), len(still_in(contestants)))
+
+
+@contextmanager
+def _launched(group: list[Contestant], for_memory: bool = False) -> Iterator[None]:
+    with ExitStack() as stack:
+        for contestant in group:
+            stack.callback(contestant.close)
+            contestant.launch(for_memory)
+        yield
+
+
+def _load(group: list[Contestant]) -> None:
+    for contestant in group:
+        contestant.begin_loading()
+    for contestant in group:
+        contestant.await_loading()
+
+
+class Contest:
+    def __init__(
+        self, contestants: list[Contestant], job: JobTask, sensors: Sensors, on_gpu: bool, say: Callable[[str], None]
+    ) -> None:
+        self.contestants, self.job, self.sensors, self.on_gpu, self.say = contestants, job, sensors, on_gpu, say
+        self.schedule, self.gate, self.device = job["schedule"], job["gate"], sensors.device()
+        self.quiet_core = QuietCore()
+
+    def run(self) -> dict[str, Any]:
+        """Fills in the contestants' cases, and returns a records.Sampling."""
+        self.measure_memory()
+        sampling = self._take_turns()
+        if seconds := self.job["sustain_s"]:
+            for contestant in still_in(self.contestants):
+                self.say(f"  {contestant.case['engine']}: sustained run of {seconds:g} s")
+                with self._watched([contestant]):
+                    contestant.sustain(seconds)
+        for contestant in self.contestants:
+            contestant.case["telemetry"] = contestant.telemetry.summary()
+        return sampling
+
+    def measure_memory(self) -> None:
+        """One model at a time: whether they fit together is not known yet. On a GPU, also one process at a time."""
+        for group in [[one] for one in self.contestants] if self.on_gpu else [self.contestants]:
+            before = self.sensors.memory_mb() if self.on_gpu else None
+            with _launched(group, for_memory=True):
+                for contestant in group:
+                    _load([contestant])
+                    contestant.measure_memory(self.gate is not None, before and before[0])
+                    contestant.close()
+
+    def _fit_together(self) -> bool:
+        memories = [contestant.case["memory"] for contestant in still_in(self.contestants)]
+        host_mb, device_mb = (sum(memory.get(key, 0) for memory in memories) for key in ("process_mb", "device_mb"))
+        device = self.sensors.memory_mb()
+        fit = host_mb * 1e6 < MEMORY_HEADROOM * available_memory() and not self.device.exclusive
+        return len(memories) < 2 or (fit and (device is None or device_mb < MEMORY_HEADROOM * device[1]))
+
+    def _take_turns(self) -> dict[str, Any]:
+        looks, together = self.schedule["looks"], self._fit_together()
+        if not together:
+            self.say(
+                "  the engines do not fit on the machine together, so whole processes take turns in place of passes"
+            )
+        start = spoke = time.monotonic()
+        for done in range(1, looks[-1] + 1):
+            for group in [still_in(self.contestants)] if together else [[one] for one in _shuffled(self.contestants)]:
+                self._round(group, done)
+            seconds = time.monotonic() - start
+            if stopped_by := self._reason_to_stop(done, seconds):
+                break
+            if done < looks[-1] and time.monotonic() - spoke > QUIET_S:
+                spoke = time.monotonic()
+                self.say(f"  {done} of at most {looks[-1]} processes for each engine, after {seconds:.0f} s")
+        return {
+            "looks": looks,
+            "error_rate": self.schedule["error_rate"],
+            "stopped_by": stopped_by or "last look",
+            "interleaved": together,
+            "seconds": seconds,
+        }
+
+    def _reason_to_stop(self, done: int, seconds: float) -> str | None:
+        looks, left = self.schedule["looks"], still_in(self.contestants)
+        if not left:
+            return "no engine left"
+        if self.gate and len(left) < len(self.contestants):
+            return "settled" if done >= 2 else None  # the fewest that give the other side an interval
+        if done in looks and self._settled(left, self.job["t_quantiles"][looks.index(done)]):
+            return "settled"
+        if done in looks[:-1] and seconds / done * looks[looks.index(done) + 1] > self.schedule["budget_s"]:
+            return "budget"
+        return None
+
+    def _settled(self, left: list[Contestant], t_quantile: float) -> bool:
+        first, *others = (contestant.latencies for contestant in left)
+        estimates = [intervals.paired_estimate(other, first) for other in others] or [intervals.median_estimate(first)]
+        found = [estimate.within(t_quantile) for estimate in estimates]
+        if self.gate:
+            return intervals.speed(found[0], **self.gate) != "inconclusive"
+        return all(one.half_width <= self.schedule["half_width"] for one in found)
+
+    @contextmanager
+    def _watched(self, group: list[Contestant]) -> Iterator[None]:
+        """Fresh processes, loaded; before and after them, whoever else uses the device."""
+        rivals = [self.sensors.rivals()]
+        with _launched(group):
+            _load(group)
+            yield
+        rivals.append(self.sensors.rivals())
+        for contestant in group:
+            contestant.telemetry.rivals += rivals
+
+    def _round(self, group: list[Contestant], number: int) -> None:
+        """A fresh process for each engine. Every frame is timed equally often."""
+        frames = len(self.job["frames"])
+        with self._watched(group):
+            if self.job["record"]["threads"] == 1 and not self.on_gpu:
+                # On a shared host each core has its own neighbours, whose noise cancels only on one core.
+                core = self.quiet_core()
+                for contestant in group:
+                    contestant.pin(core)
+            for contestant in _shuffled(group):
+                contestant.warm_up()
+            start, turns = time.monotonic(), 0
+            while still_in(group) and (
+                not turns or turns % frames or time.monotonic() - start < self.schedule["process_s"] * len(group)
+            ):
+                for contestant in _shuffled(group):
+                    contestant.timed_pass()
+                turns += 1
+            if number == 1 or self.gate or time.monotonic() - start < SLOW_TURN_S * turns:
+                for _ in range(min(max(turns // 5, 1), 10)):
+                    for contestant in _shuffled(group):
+                        contestant.time_kernel_maps()
+                for contestant in _shuffled(group):
+                    contestant.time_layers()
+            if number <= ENERGY_ROUNDS and self.device.power_scope and self.job["energy_s"] and not self.gate:
+                for contestant in _shuffled(group):
+                    contestant.measure_energy()
+            if number == 1:
+                for contestant in group:
+                    contestant.score()

@@ -1,0 +1,122 @@
+"""What a machine's sensors say. We only read them, and a missing sensor is a missing value."""
+
+from __future__ import annotations
+
+import statistics
+import threading
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Iterator
+
+PERIOD_S = 0.05
+LAG_S = 0.25  # until a sensor shows a new load
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str | None = None
+    uuid: str | None = None
+    driver: str | None = None
+    power_mode: str | None = None
+    memory_gb: float | None = None
+    power_scope: str | None = None  # what its power sensor covers; None without one
+    exclusive: bool = False  # it admits one process at a time
+
+
+@dataclass(frozen=True)
+class Reading:
+    power_w: float | None = None
+    energy_j: float | None = None  # a counter
+    clock_mhz: float | None = None
+    temperature_c: float | None = None
+    throttled: tuple[str, ...] = ()
+    time_s: float = field(default_factory=time.monotonic, compare=False)
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """Other users of the device."""
+
+    processes: int | None = None
+    load_percent: float | None = None
+
+
+class Sensors:
+    """A machine that has none."""
+
+    def device(self) -> Device:
+        return Device()
+
+    def read(self) -> Reading | None:
+        return None
+
+    def rivals(self) -> Rivals:
+        """Call it while no worker of ours is alive."""
+        return Rivals()
+
+    def memory_mb(self) -> tuple[float, float] | None:
+        """Of the memory that the GPU draws on, what is used and what is free."""
+        return None
+
+
+class Telemetry:
+    """The readings taken while one engine had the machine."""
+
+    def __init__(self, sensors: Sensors) -> None:
+        self.sensors = sensors
+        self.readings: list[Reading] = []
+        self.rivals: list[Rivals] = []
+
+    def glance(self) -> None:
+        """Between passes, since a query can stall a running one."""
+        if not self.readings or time.monotonic() - self.readings[-1].time_s > PERIOD_S:
+            self.readings += filter(None, [self.sensors.read()])
+
+    @contextmanager
+    def watching(self) -> Iterator[list[Reading]]:
+        seen: list[Reading] = []
+        done = threading.Event()
+
+        def watch() -> None:
+            while reading := not done.wait(PERIOD_S) and self.sensors.read():
+                seen.append(reading)
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield seen
+        finally:
+            done.set()
+            watcher.join()
+            self.readings += seen
+
+    def summary(self) -> dict[str, Any] | None:
+        """A records.Telemetry."""
+        if not self.readings:
+            return None
+        clocks = _known(self.readings, "clock_mhz")
+        return {
+            "readings": len(self.readings),
+            "clock_mhz": statistics.median(clocks) if clocks else None,
+            "lowest_clock_mhz": min(clocks, default=None),
+            "temperature_c": max(_known(self.readings, "temperature_c"), default=None),
+            "throttled": sorted({reason for reading in self.readings for reason in reading.throttled}),
+            "other_processes": max(_known(self.rivals, "processes"), default=None),
+            "other_load_percent": max(_known(self.rivals, "load_percent"), default=None),
+        }
+
+
+def _known(items: list[Any], name: str) -> list[Any]:
+    return [getattr(item, name) for item in items if getattr(item, name) is not None]
+
+
+def mean_power_w(readings: list[Reading]) -> float | None:
+    """Under a steady load. An energy counter moves in steps, so it is read from its first step to its last."""
+    settled = [reading for reading in readings if reading.time_s - readings[0].time_s >= LAG_S]
+    counts = [(reading.time_s, reading.energy_j) for reading in settled if reading.energy_j is not None]
+    steps = [after for before, after in zip(counts, counts[1:]) if after[1] > before[1]]
+    if len(steps) > 1:
+        return (steps[-1][1] - steps[0][1]) / (steps[-1][0] - steps[0][0])
+    powers = _known(settled, "power_w")
+    return statistics.fmean(powers) if len(powers) > 1 and any(powers) else None

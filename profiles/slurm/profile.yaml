@@ -1,0 +1,18 @@
+# sparsebench run --target a100 --profile slurm
+# Copy this folder to your own profiles/ to add slurm_partition, slurm_account or gpu_model.
+executor: slurm
+jobs: 8
+cores: 1024 # of all jobs together, so no limit in effect
+local-cores: 2
+latency-wait: 60
+set-threads:
+  environment: 8
+  reference: 8
+  measure: 4
+default-resources:
+  mem_mb: 32000
+  runtime: 120
+set-resources:
+  # One job measures all engines of a workload in turns, on one card of a node that it has to itself.
+  measure:
+    slurm_extra: "'--exclusive'"
