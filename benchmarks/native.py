@@ -69,7 +69,8 @@ if __name__ == "__main__":
             speeds[threads].append(speed[0])
             print(
                 f"{engine}, {threads} thread(s), {workload}: {float(rows[engine]['latency_ms']):,.1f} ms, "
-                f"{speed[0]:.2f}x {speed[1]}; maps {maps[0]:.1f}x {maps[1]}; memory {1 / memory[0]:.2f} of {memory[1]}'s"
+                f"{speed[0]:.2f}x {speed[1]}; maps {maps[0]:.1f}x {maps[1]}; "
+                f"memory {1 / memory[0]:.2f} of {memory[1]}'s"
             )
         for threads, ratios in speeds.items():
             print(f"{engine}, {threads} thread(s): geometric mean {geometric_mean(ratios):.2f}x")
