@@ -1,5 +1,6 @@
 description: sparsebench's own inference engine; numba on CPU, Triton on CUDA, nothing to compile
 adapter: native
+own: true
 builds:
   cpu:
     requirements: [numba==0.68.1, llvmlite==0.50.0]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import csv
 import json
-import statistics
 from typing import Any, TextIO
 
 import numpy as np
 
 from sparsebench import __version__
-from sparsebench.analysis.results import Result, label, latencies, newest, results
+from sparsebench.analysis.caveats import hardware
+from sparsebench.analysis.results import Result, label, latencies, newest, results, swept
+from sparsebench.analysis.stages import voxelise_ms
 from sparsebench.records import Record
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -41,11 +42,16 @@ def row(result: Result) -> dict[str, Any]:
         "processes": len(case.processes),
         "first_call_ms": figures and figures.first_call_ms,
         "tuning_ms": figures and figures.tuning_ms,
-        "voxelise_ms": statistics.median(record.voxelise_ms),
+        "voxelise_ms": voxelise_ms(record),
         "kernel_maps": case.kernel_maps,
         "weights_mb": memory and memory.weights_mb,
         "process_memory_mb": memory and memory.process_mb,
         "growth_mb_per_frame": memory and memory.growth_mb_per_frame,
+        "torch_peak_mb": memory and memory.torch_peak_mb,
+        "device_memory_mb": memory and memory.device_mb,
+        "energy_mj": figures and figures.energy_mj,
+        "throttled": case.telemetry and " ".join(case.telemetry.throttled),
+        "contended": case.telemetry and case.telemetry.contended,
         "sustained_frames": sustained and len(sustained.samples_ms),
         "missed_deadlines": sustained and sustained.missed_deadlines,
         **{
@@ -57,7 +63,7 @@ def row(result: Result) -> dict[str, Any]:
         "precision": record.precision,
         "threads": record.threads,
         "batch": record.batch,
-        "sweep": record.sweep and f"{record.sweep[0]}={record.sweep[1]:g}",
+        "sweep": swept(record),
         "frames": len(record.input.frames),
         "voxels": record.input.frames[record.input.typical_frame].voxels,
         "input": record.input.frames[0].samples[0],
@@ -65,7 +71,8 @@ def row(result: Result) -> dict[str, Any]:
         "parameters": record.workload.parameters,
         "target": record.target,
         "host": record.host.name,
-        "device": record.host.hardware.device or record.host.hardware.cpu,
+        "device": hardware(record),
+        "power_mode": record.host.hardware.power_mode,
         "created": record.created.isoformat(timespec="seconds"),
         "run": record.run,
         "reason": case.reason,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 
 def escape(text: object) -> str:
@@ -17,3 +18,7 @@ def number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def pairs_text(facts: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in facts.items())

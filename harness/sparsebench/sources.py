@@ -16,7 +16,7 @@ from sparsebench.common.files import whole_file
 from sparsebench.common.task import PLUGIN_PACKAGE
 from sparsebench.config.yaml_files import parse_python
 from sparsebench.digests import digest, file_digest
-from sparsebench.locations import PACKAGE, cache_dir, search_path
+from sparsebench.locations import BUNDLED, PACKAGE, cache_dir, search_path
 
 WORKER_SIDE = ("__init__.py", "common", "worker")
 STATION_SIDE = ("__init__.py", "terminal.py", "common", "station")
@@ -70,15 +70,23 @@ def plugin_digest(folder: str, name: str) -> str:
     return digest({staged: file_digest(file) for staged, file in plugin_files(folder, name).items()})
 
 
+def _package_files(parts: tuple[str, ...]) -> dict[str, Path]:
+    return {f"sparsebench/{file.relative_to(PACKAGE)}": file for part in parts for file in _python_files(PACKAGE / part)}
+
+
 def stage(*plugins: tuple[str, str]) -> Path:
-    """Copy the worker side and these (folder, name) plug-ins to a directory that holds nothing else."""
-    directory = cache_dir() / "code" / digest(code_digest(*WORKER_SIDE), [plugin_digest(*one) for one in plugins])
+    """Copy the worker side and these (folder, name) plug-ins to a directory that holds none of the driver's code.
+
+    All our backbones go along, so that they share one directory, and what an engine compiles beside its adapter.
+    """
+    plugged = {file.relative_to(BUNDLED).as_posix(): file for file in _python_files(BUNDLED / "workloads")}
+    plugged |= {name: file for one in plugins for name, file in plugin_files(*one).items()}
+    contents = {name: file_digest(file) for name, file in plugged.items()}
+    directory = cache_dir() / "code" / digest(code_digest(*WORKER_SIDE), contents)
     directory.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(directory.with_suffix(".lock")):
         if not (directory / "complete").exists():
-            ours = [file for part in WORKER_SIDE for file in _python_files(PACKAGE / part)]
-            files = {f"sparsebench/{file.relative_to(PACKAGE)}": file for file in ours}
-            files |= {f"{PLUGIN_PACKAGE}/{name}": file for one in plugins for name, file in plugin_files(*one).items()}
+            files = _package_files(WORKER_SIDE) | {f"{PLUGIN_PACKAGE}/{name}": file for name, file in plugged.items()}
             for name, file in files.items():
                 (directory / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, directory / name)
@@ -90,8 +98,7 @@ def stage_station() -> Path:
     """The station's side as an archive that Python imports from, with NVML's bindings, which are one plain file."""
     nvml = importlib.util.find_spec("pynvml")
     assert nvml is not None and nvml.origin is not None
-    ours = [file for part in STATION_SIDE for file in _python_files(PACKAGE / part)]
-    files = {f"sparsebench/{file.relative_to(PACKAGE)}": file for file in ours} | {"pynvml.py": Path(nvml.origin)}
+    files = _package_files(STATION_SIDE) | {"pynvml.py": Path(nvml.origin)}
     path = cache_dir() / "code" / f"station-{digest(code_digest(*STATION_SIDE), file_digest(Path(nvml.origin)))}.zip"
     if not path.exists():
         with whole_file(path) as output, zipfile.ZipFile(output, "w") as archive:

@@ -1,5 +1,5 @@
-description: Five backbones on reference and spconv, with smaller scans than real ones
-engines: [reference, spconv]
+description: Five backbones on reference, spconv and native, with smaller scans than real ones
+engines: [reference, spconv, native]
 workloads:
   - minkloc3d
   - extends: minkunet34

@@ -5,7 +5,9 @@ from __future__ import annotations
 from sparsebench.analysis.results import stacks_differ
 from sparsebench.analysis.standings import grouped
 from sparsebench.analysis.stats import Interval
-from sparsebench.records import Record
+from sparsebench.records import Case, Record
+
+OWN = "sparsebench's own"
 
 
 def counted(count: int, noun: str) -> str:
@@ -43,7 +45,22 @@ def warnings(record: Record) -> list[str]:
         found.append(f"The ranking crosses versions of torch or CUDA: {'; '.join(sides)}.")
     if not record.sampling.interleaved:
         found.append("The engines did not fit in memory together, so whole processes took turns in place of passes.")
+    return found + _disturbances(record)
+
+
+def _disturbances(record: Record) -> list[str]:
+    watched = {case.engine: case.telemetry for case in record.cases if case.telemetry and case.status == "ok"}
+    found = []
+    if throttled := [engine for engine, seen in watched.items() if seen.throttled]:
+        reasons = sorted({reason for seen in watched.values() for reason in seen.throttled})
+        found.append(f"The device was throttled under {listed(throttled)} ({', '.join(reasons)}).")
+    if any(seen.contended for seen in watched.values()):
+        found.append("Something else was using the device, so these timings may be too slow.")
     return found
+
+
+def engine_label(case: Case) -> str:
+    return case.engine + f" ({OWN})" * case.own
 
 
 def hardware(record: Record) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sparsebench.analysis import stats
-from sparsebench.analysis.results import latencies
+from sparsebench.analysis.results import energy_mj, footprint_mb, latencies
 from sparsebench.records import Case, Record
 
 AGREEMENTS = ("label_agreement", "neighbour_agreement")
@@ -51,6 +51,7 @@ def objections(record: Record, case: Case, limits: Limits) -> list[Objection]:
     if case.status != "ok":
         return [Objection(f"{case.status}: {case.reason}")]
     times = frame_times(record, case)
+    memory = "device memory" if record.host.hardware.device else "the whole process"
     found = [
         *_beyond(
             f"p{limits.percentile} from points to outputs",
@@ -60,8 +61,8 @@ def objections(record: Record, case: Case, limits: Limits) -> list[Objection]:
             unknown=f"needs more passes than the {len(times)} measured",
         ),
         *_beyond("the frame rate", frames_per_second(times), limits.min_fps, " fps", least=True),
-        *_beyond("the whole process", case.memory.process_mb if case.memory else None, limits.max_memory_mb, " MB"),
-        *_beyond("energy", None, limits.max_energy_mj, " mJ"),
+        *_beyond(memory, footprint_mb(record, case), limits.max_memory_mb, " MB"),
+        *_beyond("energy", energy_mj(case), limits.max_energy_mj, " mJ"),
         *_beyond("the relative L2 error", case.parity.rel_l2 if case.parity else None, limits.max_rel_l2),
     ]
     agreement = min((case.task[name] for name in AGREEMENTS if name in case.task), default=None)

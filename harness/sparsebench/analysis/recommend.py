@@ -8,7 +8,7 @@ from typing import Any, Literal
 from sparsebench.analysis import caveats, stats
 from sparsebench.analysis.gate import Side, Thresholds
 from sparsebench.analysis.limits import Limits, Objection, frame_times, frames_per_second, objections
-from sparsebench.analysis.results import label, latencies, speedup
+from sparsebench.analysis.results import footprint_mb, label, latencies, speedup
 from sparsebench.analysis.standings import CANDIDATE, Passed, current, grouped, question, ranking, version
 from sparsebench.analysis.stats import Interval
 from sparsebench.records import Case, Record
@@ -20,6 +20,7 @@ MEASURED = "Measured in PyTorch eager mode; not with TensorRT, and not in int8."
 @dataclass(frozen=True)
 class Option:
     engine: str
+    own: bool  # this project's own engine
     version: str | None
     precision: str
     settings: dict[str, Any]
@@ -28,7 +29,8 @@ class Option:
     fps: float
     sustained: bool  # whether frame_ms and fps come from a sustained run
     samples: int  # that they rest on
-    process_mb: float | None
+    memory_mb: float | None  # of the whole process; on a GPU, what it takes of the device
+    energy_mj: float | None
     rel_l2: float | None
     time_ratio: Interval | None  # over the first option's latency
     run: str
@@ -53,6 +55,7 @@ class Recommendation:
     voxels: int
     outcome: Outcome
     best: list[Option]  # several in a tie
+    best_other: list[Option] | None  # of engines that are not our own; None unless ours is among the best
     runner_up: Option | None
     slower: list[Option]  # the rest of those that fit
     excluded: list[Exclusion]
@@ -78,7 +81,11 @@ def _recommendation(records: list[Record], limits: Limits) -> Recommendation:
     judged = [one for alike in grouped(records, lambda record: record.precision) for one in _judge(alike, limits)]
     fitting = _fastest_first([one.side for one in judged if not one.objections])
     options = [_option(one, fitting[0], limits) for one in fitting]
-    best = [option for option in options if not option.time_ratio or option.time_ratio.low <= 1]
+    by_case = {id(one.case): option for one, option in zip(fitting, options, strict=True)}
+    best, best_other = (
+        [by_case[id(one.case)] for one in _front(field)]
+        for field in (fitting, [one for one in fitting if not one.case.own])
+    )
     others = [option for option in options if option not in best]
     outcome: Outcome = "tie" if len(best) > 1 else "choice"
     if not best:
@@ -96,6 +103,7 @@ def _recommendation(records: list[Record], limits: Limits) -> Recommendation:
         voxels=record.input.frames[record.input.typical_frame].voxels,
         outcome=outcome,
         best=best,
+        best_other=best_other if any(option.own for option in best) else None,
         runner_up=others[0] if others else None,
         slower=others[1:],
         excluded=[
@@ -149,6 +157,11 @@ def _fastest_first(sides: list[Side]) -> list[Passed]:
     return order
 
 
+def _front(order: list[Passed]) -> list[Passed]:
+    """The first, and those that it is not certainly faster than."""
+    return [one for one in order if not (ratio := _time_ratio(one, order[0])) or ratio.low <= 1]
+
+
 def _time_ratio(one: Passed, first: Passed) -> Interval | None:
     if one is first:
         return None
@@ -161,6 +174,7 @@ def _option(one: Passed, first: Passed, limits: Limits) -> Option:
     case, times = one.case, frame_times(one.record, one.case)
     return Option(
         engine=case.engine,
+        own=case.own,
         version=version(case),
         precision=one.record.precision,
         settings=case.settings,
@@ -169,7 +183,8 @@ def _option(one: Passed, first: Passed, limits: Limits) -> Option:
         fps=frames_per_second(times),
         sustained=bool(case.sustained and case.sustained.samples_ms),
         samples=len(times),
-        process_mb=case.memory.process_mb if case.memory else None,
+        memory_mb=footprint_mb(one.record, case),
+        energy_mj=one.figures.energy_mj,
         rel_l2=case.parity.rel_l2 if case.parity else None,
         time_ratio=_time_ratio(one, first),
         run=one.record.run,

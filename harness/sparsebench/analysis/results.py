@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sparsebench.analysis import stats
 from sparsebench.analysis.stats import Interval
-from sparsebench.records import Case, Record
+from sparsebench.records import Case, Energy, Record
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Figures:
     passes: int
     kernel_map_ms: float | None
     peak_memory_mb: float | None
+    energy_mj: float | None
     first_call_ms: float
     tuning_ms: float | None
     rank: int  # one more than the number of engines that are certainly faster
@@ -47,6 +48,23 @@ def layer_times(case: Case, maps_only: bool = False) -> dict[str, float]:
     profiles = [p.map_ms_by_layer if maps_only else p.layer_ms for p in case.processes]
     profiles = [profile for profile in profiles if profile]
     return {name: statistics.median(p.get(name, 0.0) for p in profiles) for name in (profiles[0] if profiles else ())}
+
+
+def energy_windows(case: Case) -> list[Energy]:
+    return [process.energy for process in case.processes if process.energy]
+
+
+def energy_mj(case: Case) -> float | None:
+    """For a frame: the median over processes."""
+    windows = energy_windows(case)
+    return statistics.median(window.frame_mj for window in windows) if windows else None
+
+
+def footprint_mb(record: Record, case: Case) -> float | None:
+    """All that the process takes of the memory that the network runs in."""
+    if case.memory is None:
+        return None
+    return case.memory.device_mb if record.host.hardware.device else case.memory.process_mb
 
 
 def error_rate(record: Record) -> float:
@@ -78,6 +96,7 @@ def _figures(record: Record, case: Case, base: Case, passed: list[Case]) -> Figu
         passes=len(samples),
         kernel_map_ms=stats.median(map_times(case)) if map_times(case) else 0.0 if case.kernel_maps == 0 else None,
         peak_memory_mb=case.memory.peak_mb if case.memory else None,
+        energy_mj=energy_mj(case),
         first_call_ms=statistics.median(process.first_call_ms for process in case.processes),
         tuning_ms=statistics.median(tunings) if tunings else None,
         rank=1 + sum(speedup(record, other, case).low > 1 for other in passed if other is not case),
@@ -87,8 +106,11 @@ def _figures(record: Record, case: Case, base: Case, passed: list[Case]) -> Figu
 
 
 def label(record: Record) -> str:
-    swept = f" {record.sweep[0]}={record.sweep[1]:g}" if record.sweep else ""
-    return record.workload.name + swept
+    return " ".join(filter(None, [record.workload.name, swept(record)]))
+
+
+def swept(record: Record) -> str | None:
+    return f"{record.sweep[0]}={record.sweep[1]:g}" if record.sweep else None
 
 
 def stacks_differ(record: Record) -> bool:

@@ -38,8 +38,8 @@ def recommend(
         int, typer.Option(metavar="P", min=50, max=99, help="The percentile that must meet the deadline.")
     ] = 50,
     min_fps: Annotated[float | None, _limit("N", "Frames a second, one after another, from points.")] = None,
-    max_memory_mb: Annotated[float | None, _limit("MB", "For the whole process.")] = None,
-    max_energy_mj: Annotated[float | None, _limit("MJ", "For a frame; no result holds energy yet.")] = None,
+    max_memory_mb: Annotated[float | None, _limit("MB", "For the whole process; on a GPU, of the device.")] = None,
+    max_energy_mj: Annotated[float | None, _limit("MJ", "For a frame, where a sensor measured it.")] = None,
     max_rel_l2: Annotated[
         float | None, _limit("E", "Accuracy budget: the error against float64. Any budget lets precisions compete.")
     ] = None,
@@ -104,8 +104,11 @@ def _lines(one: Recommendation, percentile: int) -> list[str]:
     basis += [f"{counted(one.frames, 'frame')} of about {one.voxels:,} voxels", *one.labels]
     lines = [f"{one.workload} on {one.target}: {headlines.get(one.outcome, one.outcome)}", f"  ({', '.join(basis)})"]
     for option in one.best:
-        settings = ", ".join(f"{key}={value}" for key, value in option.settings.items())
-        lines += [f"  {_figures(option, percentile)}", *[f"    settings: {settings}"] * bool(settings)]
+        lines += [f"  {_figures(option, percentile)}", *_settings(option)]
+    if one.best_other is not None:
+        names = listed([_name(option) for option in one.best_other])
+        lines.append(f"  best other engine: {'tie between ' * (len(one.best_other) > 1)}{names or 'none that fits'}")
+        lines += [line for option in one.best_other if option not in one.best for line in _settings(option)]
     if one.runner_up:
         lines.append(f"  runner-up: {_figures(one.runner_up, percentile)}")
     lines += [f"  slower: {_figures(option, percentile)}" for option in one.slower]
@@ -114,9 +117,17 @@ def _lines(one: Recommendation, percentile: int) -> list[str]:
     return lines + [f"  note: {note}" for note in one.notes]
 
 
+def _settings(option: Option) -> list[str]:
+    from sparsebench.formatting import pairs_text
+
+    return [f"    settings: {pairs_text(option.settings)}"] * bool(option.settings)
+
+
 def _name(option: Option) -> str:
+    from sparsebench.analysis.caveats import OWN
+
     version = f" {option.version}" if option.version and "@" not in option.engine else ""
-    return f"{option.engine}{version} in {option.precision}"
+    return f"{option.engine}{version}{f' ({OWN})' * option.own} in {option.precision}"
 
 
 def _figures(option: Option, percentile: int) -> str:
@@ -126,8 +137,10 @@ def _figures(option: Option, percentile: int) -> str:
     source = f"a sustained run of {option.samples} frames" if option.sustained else f"{option.samples} passes"
     time = f"{number(option.frame_ms)} ms" if option.frame_ms else "unknown"
     facts = [f"p{percentile} {time} and {number(option.fps)} fps from points to outputs, over {source}"]
-    if option.process_mb is not None:
-        facts.append(f"{number(option.process_mb)} MB in all")
+    if option.memory_mb is not None:
+        facts.append(f"{number(option.memory_mb)} MB in all")
+    if option.energy_mj is not None:
+        facts.append(f"{number(option.energy_mj)} mJ a frame")
     if ratio := option.time_ratio:
         facts.append(f"takes {ratio.estimate:.2f} times as long ({bounds(ratio)})")
     return f"{_name(option)}: {'; '.join(facts)}"

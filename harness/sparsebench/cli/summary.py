@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterable
 
 from sparsebench import report
-from sparsebench.analysis.results import Result, label, results, stacks_differ
+from sparsebench.analysis.caveats import OWN, warnings
+from sparsebench.analysis.results import Result, label, results
+from sparsebench.analysis.stages import voxelise_ms
 from sparsebench.cli.tables import print_line, print_table
 from sparsebench.formatting import number
 from sparsebench.records import Record
@@ -65,14 +66,12 @@ def _notes(record: Record) -> list[str]:
     facts = [
         f"{len(frames)} {'simulated ' * record.input.simulated}frame{'s' * (len(frames) > 1)} of "
         f"{frames[record.input.typical_frame].voxels:,} voxels, {passes} passes",
-        f"voxelisation {number(statistics.median(record.voxelise_ms))} ms",
+        f"voxelisation {number(voxelise_ms(record))} ms",
     ]
     if not record.workload.reduced:
         facts += [f"{outside:,} of {sum(frame.points for frame in frames):,} points outside the range"] * bool(outside)
         facts += [f"{capped:,} voxels beyond the cap"] * bool(capped) + record.input.notes
-    facts += ["the engines ran on different versions of torch or CUDA"] * stacks_differ(record)
-    facts += ["whole processes took turns, for want of memory"] * (not record.sampling.interleaved)
-    return [f"{_name(record)}: {'; '.join(facts)}"]
+    return [f"{_name(record)}: {line}" for line in ("; ".join(facts), *warnings(record))]
 
 
 def _remarks(rows: list[Result]) -> list[str]:
@@ -86,6 +85,7 @@ def _remarks(rows: list[Result]) -> list[str]:
         elif run := case.sustained:
             frames = f"{run.missed_deadlines} of {len(run.samples_ms)} deadlines"
             remarks.append(f"{case.engine} on {name}: missed {frames} at {run.rate_hz:g} Hz, from points to outputs")
+    remarks += [f"{result.case.engine} is {OWN} engine." for result in rows if result.case.own]
     workloads = [result.record.workload for result in rows]
     if any(workload.reduced for workload in workloads):
         remarks.append("This suite uses smaller scans than real ones; `sparsebench run full` uses full-size ones.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from sparsebench.analysis.caveats import bounds, counted, hardware, labels, listed, warnings
+from sparsebench.analysis.caveats import OWN, bounds, counted, engine_label, hardware, labels, listed, warnings
 from sparsebench.analysis.results import speedup
 from sparsebench.analysis.stages import stage_times
 from sparsebench.analysis.standings import Passed, grouped, leaders, machine
@@ -32,6 +32,8 @@ def overview(study: Study) -> list[str]:
         f"Measured {f'on {last}' if first == last else f'from {first} to {last}'}, in PyTorch eager mode. "
         "An engine has a speed here only if every timed pass matched a float64 computation of the same network."
     ]
+    if own := dict.fromkeys(case.engine for record in study.records for case in record.cases if case.own):
+        lines.append(f"{OWN} engine ({', '.join(own)}) is timed and checked like any other.")
     if study.left_out:
         lines.append(f"{counted(study.left_out, 'older result')} left out for length; sparsebench export lists all.")
     if len(study.unswept) > MOST_PANELS:
@@ -80,7 +82,7 @@ def _answer(study: Study, record: Record) -> Answer:
         basis.append(f"{passes} in {processes}")
     return Answer(
         subject=study.names[record.id],
-        sentence=_sentence(record, ranked),
+        sentence=_sentence(record, ranked) + _best_other(ranked),
         leaders=[study.engine(one.case.engine) for one in leaders(ranked)],
         basis="; ".join([*basis, record.precision, counted(record.threads, "thread")]),
         labels=labels(record),
@@ -92,7 +94,7 @@ def _sentence(record: Record, ranked: list[Passed]) -> str:
     if not ranked:
         return "No engine passed, so there is no speed to show."
     front = leaders(ranked)
-    names = listed([one.case.engine for one in front])
+    names = listed([engine_label(one.case) for one in front])
     times = f"{listed([number(one.figures.latency_ms.estimate) for one in front])} ms a frame"
     if len(record.cases) == 1:
         return f"{names} passed and takes {times}. No other engine was measured with it."
@@ -104,6 +106,13 @@ def _sentence(record: Record, ranked: list[Passed]) -> str:
     ratio = speedup(record, best.case, second.case)
     lead = f"{ratio.estimate:.2f} times as fast as {second.case.engine} ({bounds(ratio)})"
     return f"{names} is fastest, at {times}: {lead}.{_cause(best, second) if ratio.estimate > CLEAR_LEAD else ''}"
+
+
+def _best_other(ranked: list[Passed]) -> str:
+    others = [one for one in ranked if not one.case.own]
+    if len(others) < 2 or not ranked[0].case.own:
+        return ""
+    return f" Of the other engines, {_outcome(others)}, at {number(others[0].figures.latency_ms.estimate)} ms."
 
 
 def _cause(best: Passed, second: Passed) -> str:

@@ -35,8 +35,10 @@ def _rows(study: Study) -> Iterator[Row]:
             yield {
                 **study.row(one.record, one.case),
                 "Peak MB": used.peak_mb,
+                "Of which torch MB": used.torch_peak_mb,
                 "Weights MB": used.weights_mb,
                 "Whole process MB": used.process_mb,
+                "Of the device MB": used.device_mb,
                 "Growth MB per frame": _growth(used.growth_mb_per_frame),
                 "Over frames": used.growth_frames,
             }

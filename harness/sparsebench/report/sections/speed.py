@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator
 
 from sparsebench.analysis import stats
-from sparsebench.analysis.caveats import counted, hardware
+from sparsebench.analysis.caveats import counted, engine_label, hardware
 from sparsebench.analysis.results import speedup, stacks_differ
 from sparsebench.analysis.standings import Passed, family, grouped, machine, mean_speedups
 from sparsebench.formatting import number
@@ -61,7 +61,7 @@ def bar(study: Study, record: Record, case: Case, label: str) -> Bar:
 
 def _bars(study: Study, record: Record) -> list[Bar]:
     cases = [one.case for one in study.rankings[record.id]] + [case for case in record.cases if case.status != "ok"]
-    return [bar(study, record, case, case.engine) for case in cases]
+    return [bar(study, record, case, engine_label(case)) for case in cases]
 
 
 def _basis(study: Study, record: Record) -> str:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from sparsebench.analysis.caveats import OWN
 from sparsebench.analysis.standings import grouped
+from sparsebench.formatting import pairs_text
 from sparsebench.records import Case, Record
-from sparsebench.report.content import Commands, Row, Section, pairs_text, section, table
+from sparsebench.report.content import Commands, Row, Section, section, table
 from sparsebench.report.study import Study
 
 
@@ -50,6 +52,8 @@ def _host(record: Record) -> Row:
         "Target": record.target,
         "Host": host.name,
         "Device": host.hardware.device,
+        "Device GB": host.device_memory_gb,
+        "Power mode": host.hardware.power_mode,
         "Driver": host.driver,
         "CPU": f"{host.hardware.cpu}, {host.hardware.architecture}",
         "Cores": host.hardware.cores,
@@ -63,6 +67,7 @@ def _engine(study: Study, case: Case) -> Row:
     assert case.stack is not None
     return {
         "Engine": study.engine(case.engine),
+        "Origin": OWN * case.own,
         "Version": case.stack.engine_version,
         "Adapter": case.adapter,
         "Python": case.stack.python,
