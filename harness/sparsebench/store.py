@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -14,7 +15,11 @@ from sparsebench import terminal
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
 from sparsebench.locations import RESULTS
+from sparsebench.maps.records import MapRecord
 from sparsebench.records import FORMAT_VERSION, Record
+
+Stored = TypeVar("Stored", Record, MapRecord)
+LATENCIES, MAPS = ".json", ".jsonl"  # a map's record is one line too, which readers of latencies pass over
 
 _HEAD = re.compile(
     rb'\{"format_version":%d,.*?"created":"(?P<created>[^"]*Z)".*?(?P<subject>"target":.*?"input":\{"digest":"[^"]*)'
@@ -27,8 +32,9 @@ def folder(target: str, workload: str) -> Path:
     return RESULTS.joinpath(*(re.sub(r"[^\w@+-]", "_", name)[:80] for name in (target, workload)))
 
 
-def add(record: Record) -> Path:
-    path = folder(record.target, record.workload.name) / f"{record.identity}-{record.id}.json"
+def add(record: Record | MapRecord) -> Path:
+    suffix = MAPS if isinstance(record, MapRecord) else LATENCIES
+    path = folder(record.target, record.workload.name) / f"{record.identity}-{record.id}{suffix}"
     with whole_file(path, replace=False) as file:
         file.write(record.model_dump_json().encode() + b"\n")
     return path
@@ -39,14 +45,16 @@ def latest(target: str, workload: str, identity: str) -> Record | None:
     return found[-1] if found else None
 
 
-def record_paths(root: Path = RESULTS) -> list[Path]:
-    return sorted(root.rglob("[!.]*.json")) if root.is_dir() else [root] if root.exists() else []
+def record_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (LATENCIES,)) -> list[Path]:
+    if root.is_dir():
+        return sorted(path for path in root.rglob("[!.]*.json*") if path.suffix in suffixes)
+    return [root] if root.exists() else []
 
 
-def own_paths(root: Path = RESULTS) -> list[Path]:
+def own_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (LATENCIES,)) -> list[Path]:
     """The records in `root`, without the published example, unless that is what `root` names."""
-    example = set(record_paths(root / "example")) if root.resolve() == RESULTS.resolve() else set()
-    paths = [path for path in record_paths(root) if path not in example]
+    example = set(record_paths(root / "example", suffixes)) if root.resolve() == RESULTS.resolve() else set()
+    paths = [path for path in record_paths(root, suffixes) if path not in example]
     if not paths:
         hint = f", and --results {root / 'example'} reads the published ones" if example else ""
         raise InputError(f"there are no results in {root}; `sparsebench run` makes some{hint}")
@@ -65,11 +73,15 @@ def load_all(root: Path = RESULTS) -> list[Record]:
 
 
 def load(paths: Iterable[Path]) -> list[Record]:
+    return load_as(Record, paths)
+
+
+def load_as(kind: type[Stored], paths: Iterable[Path]) -> list[Stored]:
     """Oldest first. A damaged record is named and skipped, and a copied one counts once."""
     records = {}
     for path in paths:
         try:
-            record = _parse(path)
+            record = _parse(kind, path)
         except (OSError, ValueError) as error:
             cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
             terminal.warn(f"skipping the damaged record {path}: {cause}")
@@ -107,10 +119,10 @@ def _skim(path: Path) -> tuple[object, datetime] | None:
         return None
 
 
-def _parse(path: Path) -> Record:
+def _parse(kind: type[Stored], path: Path) -> Stored:
     text = path.read_bytes()
     try:
-        record = Record.model_validate_json(text)
+        record = kind.model_validate_json(text)
     except ValidationError:
         content = json.loads(text)
         _refuse_newer(path, content.get("format_version") if isinstance(content, dict) else None)
