@@ -17,13 +17,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from sparsebench.measure.resources import QuietCore
 from trials import Trials
 
 from sparsebench import host
 from sparsebench.config.request import Request
 from sparsebench.environments.build import ensure_python
 from sparsebench.measure.job import prepare
-from sparsebench.measure.resources import QuietCore
 from sparsebench.plan import make_plan
 from sparsebench.process import Worker
 

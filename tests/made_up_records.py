@@ -26,6 +26,7 @@ def case(
     torch: str = "2.13.0",
     process_mb: float = 300,
     rel_l2: float = 1e-6,
+    power_w: float | None = None,
     **fields: Any,
 ) -> Case:
     """A process for each factor of `spread`. Of `ms`, 20% is kernel maps, 50% convolution and 20% dense."""
@@ -37,6 +38,7 @@ def case(
             kernel_map_ms=[0.2 * ms],
             map_ms_by_layer={"stem": 0.2 * ms},
             layer_ms={"stem": 0.7 * ms, "head": 0.2 * ms, "(other)": 0.1 * ms},
+            energy=power_w and records.Energy(seconds=ms * factor / 10, passes=100, power_w=power_w),
         )
         for factor in spread
     ]

@@ -57,3 +57,13 @@ def test_a_grid_that_overflows_spconvs_indices_is_refused(project):
     np.savez(project.path / "in.npz", coords=COORDS, feats=np.ones((2, 4)), shape=[2048] * 3)
     done = project.cli("infer", "tiny", "--input", "in.npz", "--output", "out.npz", "--engine", "spconv", code=1)
     assert "unsupported: 1 x a grid of 2048 x 2048 x 2048 cells overflows spconv's 32-bit indices" in done.stderr
+
+
+def test_outputs_that_change_from_pass_to_pass_are_not_saved(project):
+    np.savez(project.path / "in.npz", coords=COORDS, feats=np.ones((2, 4)))
+    flags = "--input", "in.npz", "--output", "out.npz", "--threads", 2
+    assert (
+        "two passes on 2 threads differ"
+        in project.cli("infer", "tiny", *flags, "--engine", project.faulty("race"), code=1).stderr
+    )
+    assert not (project.path / "out.npz").exists()

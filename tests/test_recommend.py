@@ -106,6 +106,32 @@ def test_an_energy_limit_is_not_passed_for_want_of_a_measurement():
     assert ask("--max-energy-mj 1000000").exit_code == 3
 
 
+def test_an_energy_limit_can_rule_out_the_fastest():
+    save(RESULTS, record(case("hungry", 10, power_w=300), case("frugal", 20, power_w=100), device="A100"))
+    assert reasons("--max-energy-mj 2500") == {"hungry": "energy is 3000 mJ, over the limit of 2500 mJ"}
+    assert best("--max-energy-mj 2500") == [["frugal"]]
+    assert "2,000 mJ a frame" in ask("--max-energy-mj 2500").stdout
+
+
+def test_on_a_gpu_a_memory_limit_is_on_the_device():
+    large, unknown = case("large", process_mb=300), case("unknown", process_mb=300)
+    large.memory.device_mb = 900
+    save(RESULTS, record(large, unknown, device="A100"))
+    assert reasons("--max-memory-mb 500") == {
+        "large": "device memory is 900 MB, over the limit of 500 MB",
+        "unknown": "device memory was not measured",
+    }
+
+
+def test_where_our_own_engine_leads_the_best_other_is_named_too():
+    ours = case("ours", 5, own=True), case("ours-too", 6, own=True)
+    save(RESULTS, record(*ours, case("theirs", 10, settings={"mode": "fast"}), case("last", 20)))
+    assert [option["engine"] for option in answers()[0]["best_other"]] == ["theirs"]
+    assert "use ours 1.0 (sparsebench's own) in fp32" in ask().stdout
+    assert "best other engine: theirs 1.0 in fp32\n    settings: mode=fast" in ask().stdout
+    assert "best other engine: none that fits" in ask("--max-latency-ms 8").stdout
+
+
 def test_precisions_compete_only_under_an_accuracy_budget():
     exact = case("a", 10, task={"label_agreement": 1, "miou": 0.6, "reference_miou": 0.6})
     rough = case("b", 5, rel_l2=2e-3, task={"label_agreement": 0.98, "miou": 0.58, "reference_miou": 0.6})

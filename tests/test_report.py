@@ -14,7 +14,7 @@ from made_up_records import case, failed, record, save
 from sparsebench import report
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
-from sparsebench.records import Memory, PublishedFacts, Sustained
+from sparsebench.records import Memory, PublishedFacts, Sustained, Telemetry
 
 RESULTS, REPORTS = Path("results"), Path("reports")
 
@@ -245,3 +245,24 @@ def test_it_renders_again_only_when_needed_and_removes_only_its_own_figures():
     assert [path.read_text() for path in others] == ["mine"] * 3
     (REPORTS / "figures/inputs.png").unlink()
     assert not report.is_current()
+
+
+def test_energy_and_a_disturbed_device_are_shown(tmp_path):
+    hot = Telemetry(readings=40, clock_mhz=1095, temperature_c=86, throttled=["temperature"], other_processes=1)
+    wrong = failed("wrong")
+    wrong.processes[0].energy = case("any", power_w=1).processes[0].energy
+    folder = rendered(tmp_path, record(case("a", 10, power_w=250, telemetry=hot), wrong, device="A100"))
+    (only,) = rows(folder, "Energy by engine")
+    assert (only["Engine"], only["mJ a frame"], only["Power W"]) == ("a", "2,500", "250")
+    assert "2,500 mJ" in drawn(folder, "energy")
+    assert row(folder, "Device state", "net", "a")["Throttled"] == "temperature"
+    opening = twin(folder).partition("## Latency")[0]
+    assert "throttled under a (temperature)" in opening and "Something else was using the device" in opening
+
+
+def test_our_own_engine_is_marked_and_the_best_other_is_named(tmp_path):
+    folder = rendered(tmp_path, record(case("slow", 20), case("ours", 5, own=True), case("theirs", 10)))
+    assert "ours (sparsebench's own) is fastest" in twin(folder)
+    assert "Of the other engines, theirs is fastest, at 10.0 ms." in twin(folder)
+    assert "ours (sparsebench's own)" in drawn(folder, "latency")
+    assert "## Energy" not in twin(folder)

@@ -12,7 +12,7 @@ from sparsebench import terminal
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
-from sparsebench.common.parity import TOLERANCES, Parity, compare_output, output_names
+from sparsebench.common.parity import TOLERANCES, Parity, compare, compare_output, output_names
 from sparsebench.common.voxels import MAX_CELLS_PER_AXIS, MAX_VOXELS, check_grid
 from sparsebench.config.engine import Engine
 from sparsebench.config.request import MAX_BATCH
@@ -24,7 +24,7 @@ from sparsebench.inputs.source import find_source
 from sparsebench.oracle import network_task
 from sparsebench.places import place_of
 from sparsebench.plan import weights_digest
-from sparsebench.process import launch, shipped
+from sparsebench.process import WorkerFailed, launch, shipped
 
 
 @dataclass(frozen=True)
@@ -105,9 +105,17 @@ def infer(workload: Workload, frame: Frame, engine: Engine, target: Target, prec
     with place.scratch() as folder, place.worker(launch(python, engine, task, workload.plugin, place.ship)) as ask:
         frame.save(folder / "frame.npz")
         sizes = ask("load", network=shipped(network, place.ship))
-        ask("infer", frame=place.ship(folder / "frame.npz"), output=place.name(folder / "outputs.npz"))
-        place.fetch(folder / "outputs.npz")
-        return Inference(load_arrays(folder / "outputs.npz"), sizes["parameters"], sizes["encoder_parameters"])
+
+        def one_pass(output: Path) -> dict[str, np.ndarray]:
+            ask("infer", frame=place.ship(folder / "frame.npz"), output=place.name(output))
+            place.fetch(output)
+            return load_arrays(output)
+
+        outputs = one_pass(folder / "outputs.npz")
+        # No reference is computed here, but threads that race give themselves away on a second pass.
+        if threads > 1 and (again := compare(one_pass(folder / "again.npz"), outputs, TOLERANCES[precision])).fault:
+            raise WorkerFailed("mismatch", f"two passes on {threads} threads differ; use --threads 1. {again.detail}")
+    return Inference(outputs, sizes["parameters"], sizes["encoder_parameters"])
 
 
 def check_against(

@@ -71,7 +71,9 @@ def plugin_digest(folder: str, name: str) -> str:
 
 
 def _package_files(parts: tuple[str, ...]) -> dict[str, Path]:
-    return {f"sparsebench/{file.relative_to(PACKAGE)}": file for part in parts for file in _python_files(PACKAGE / part)}
+    return {
+        f"sparsebench/{file.relative_to(PACKAGE)}": file for part in parts for file in _python_files(PACKAGE / part)
+    }
 
 
 def stage(*plugins: tuple[str, str]) -> Path:

@@ -45,10 +45,10 @@ def warnings(record: Record) -> list[str]:
         found.append(f"The ranking crosses versions of torch or CUDA: {'; '.join(sides)}.")
     if not record.sampling.interleaved:
         found.append("The engines did not fit in memory together, so whole processes took turns in place of passes.")
-    return found + _disturbances(record)
+    return found + disturbances(record)
 
 
-def _disturbances(record: Record) -> list[str]:
+def disturbances(record: Record) -> list[str]:
     watched = {case.engine: case.telemetry for case in record.cases if case.telemetry and case.status == "ok"}
     found = []
     if throttled := [engine for engine, seen in watched.items() if seen.throttled]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sparsebench.analysis import stats
+from sparsebench.analysis.caveats import disturbances
 from sparsebench.analysis.results import conditions, label, latencies, layer_times, map_times
 from sparsebench.analysis.standings import family
 from sparsebench.analysis.stats import Interval
@@ -93,12 +94,14 @@ def compare(baseline: Side, candidate: Side, thresholds: Thresholds, workloads: 
     regressions = [f"latency is up {latency.estimate - 1:.1%}"] if latency and verdict == "slower" else []
     if maps and maps.low > 1 and maps.estimate > 1 + thresholds.kernel_map_change:
         regressions.append(f"kernel-map time is up {maps.estimate - 1:.1%}")
+    notes = [f"The interval allows for a drift of {thresholds.drift:.0%} between separate runs."] * (not paired)
+    notes += disturbances(baseline.record) + disturbances(record)
     return Comparison(
         *names,
         verdict,
         regressions + _memory_regressions(old, new, thresholds),
         changes,
-        note="" if paired else f"separate runs: the interval allows for a drift of {thresholds.drift:.0%} between them",
+        note=" ".join(dict.fromkeys(notes)),
         processes=len(new.processes),
         latency_ratio=latency,
         latency_ms=(stats.median(latencies(old)), stats.median(latencies(new))),

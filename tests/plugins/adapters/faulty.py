@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import torch
 
 from sparsebench.worker.geometry import floor
 
@@ -36,6 +37,8 @@ class Faulty(Reference):
             y = convolve(x, source, target)
             if fault == "row":
                 y[len(y) // 2] += 3
+            elif fault == "race":
+                y[0] += 10 * torch.rand_like(y[0])
             elif fault == "nan":
                 y[0, 0] = float("nan")
             elif fault == "allocate":
