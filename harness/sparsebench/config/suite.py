@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
+from sparsebench.config.maps import MapSettings
 from sparsebench.config.request import Batch, Frames
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
 from sparsebench.config.target import Precision
@@ -47,9 +48,10 @@ class Suite(Strict):
     batch: Batch = 1
     threads: PositiveInt | None = None
     precisions: OneOrMore[Precision] | None = None
-    sweep: dict[Literal["voxel_size", "batch", "threads", "points"], OneOrMore[PositiveFloat]] = Field(
+    sweep: dict[Literal["voxel_size", "batch", "threads", "points", "range"], OneOrMore[PositiveFloat]] = Field(
         default_factory=dict
     )
+    map: MapSettings | None = None
     schedule: Schedule = Schedule()
     published: Published | None = None
 

@@ -13,7 +13,7 @@ def sweep_points(request: Request, suite: Suite) -> list[tuple[str, float] | Non
     pinned = {"batch": request.batch, "threads": request.threads}
     points: list[tuple[str, float] | None] = []
     for axis, values in suite.sweep.items():
-        if axis != "voxel_size" and any(value % 1 for value in values):
+        if axis not in ("voxel_size", "range") and any(value % 1 for value in values):
             raise InputError(f"suite {suite.name}: sweep.{axis} takes whole numbers")
         if axis == "batch" and max(values, default=0) > MAX_BATCH:
             raise InputError(f"suite {suite.name}: sweep.batch may be at most {MAX_BATCH}")
@@ -29,4 +29,11 @@ def swept(workload: Workload, axis: str, value: float) -> Workload:
         # A detector's layers are laid out for the height of its grid, so only cubes change in z.
         size = [value, value, value if z == x else z]
         return workload.overridden({"voxels": {"size": size}, "input": {"usual_voxels": None}}, "sweep.voxel_size")
+    if axis == "range":
+        if workload.voxels.range is None:
+            raise InputError(f"sweep.range: {workload.name} has no voxels.range to take the heights from")
+        bottom, top = workload.voxels.range[2::3]
+        # A cap that was set for one range would drop, at a longer one, the very voxels that the sweep is about.
+        voxels = {"range": [-value, -value, bottom, value, value, top], "max_voxels": None}
+        return workload.overridden({"voxels": voxels, "input": {"usual_voxels": None}}, "sweep.range")
     return workload

@@ -10,7 +10,7 @@ from sparsebench.common.errors import InputError
 if TYPE_CHECKING:
     from sparsebench.scans.cloud import Cloud
 
-PRESETS = ("street64", "street32", "street32x3", "street32x10", "waymo", "waymox3", "room", "submap")
+PRESETS = ("street64", "street32", "street32x3", "street32x10", "waymo", "waymox3", "far64", "room", "submap")
 
 
 def simulate(preset: str, seed: int) -> Cloud:

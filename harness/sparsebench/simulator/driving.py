@@ -46,7 +46,7 @@ def record_drive(drive: Drive, rng: np.random.Generator) -> Cloud:
     poses[:, :3, 3] = 0, lane, drive.origin_height_m
     poses[:, 0, 3] = drive.speed_m_s * times
     # The newest sweep draws first, so that it is the same whatever number of sweeps precede it.
-    sweeps = [_record_sweep(drive, scene, pose, rng) for pose in poses[::-1]][::-1]
+    sweeps = [record_sweep(drive, scene, pose, rng) for pose in poses[::-1]][::-1]
     if "time_lag" not in drive.extras:
         return sweeps[-1]
     return merge_sweeps(sweeps, poses, times)
@@ -74,7 +74,7 @@ def scan_street(
     return Cloud(origin + (rays.take(seen, axis=1) * measured).T, labels=labels[seen])
 
 
-def _record_sweep(drive: Drive, scene: np.ndarray, pose: np.ndarray, rng: np.random.Generator) -> Cloud:
+def record_sweep(drive: Drive, scene: np.ndarray, pose: np.ndarray, rng: np.random.Generator) -> Cloud:
     world = scan_street(drive.street, scene, drive.sensor, pose[0, 3], pose[1, 3], rng)
     visible = np.hypot(*((world.xyz[:, :2] - pose[:2, 3]) / drive.blind_m).T) > 1
     world = world.select(np.flatnonzero(visible & (rng.random(len(visible)) >= drive.lost_share)))

@@ -86,6 +86,21 @@ WAYMO = Drive(
     lost_share=0.088,
 )
 
+LONG_RANGE = Drive(
+    # Two stacked sensors of 32 beams, as Argoverse 2 has, with half of the beams within 4 degrees of the horizon.
+    Sensor(
+        tuple(np.interp(np.arange(64), (0, 6, 16, 47, 57, 63), (-25, -11, -4, 4, 11, 25))),
+        columns=1800,
+        height_m=1.9,
+        range_m=220,
+        noise_m=0.015,
+    ),
+    replace(WAYMO.street, half_length_m=230),
+    origin_height_m=0.3,
+    intensity_max=255,
+    extras=("time_lag",),
+)
+
 OXFORD = Survey(
     Sensor(tuple(np.linspace(-20, 60, 64)), columns=360, height_m=1.5, range_m=30, noise_m=0.025),
     Street(
@@ -111,6 +126,7 @@ RECORDERS: dict[str, Callable[[np.random.Generator], Cloud]] = {
     "street32x10": partial(record_drive, replace(NUSCENES, sweeps=10)),
     "waymo": partial(record_drive, WAYMO),
     "waymox3": partial(record_drive, replace(WAYMO, sweeps=3)),
+    "far64": partial(record_drive, LONG_RANGE),
     "room": record_room,
     "submap": partial(record_submap, OXFORD),
 }

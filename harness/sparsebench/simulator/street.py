@@ -13,7 +13,6 @@ from sparsebench.simulator.scene import solids
 CAR, PERSON, ROAD, SIDEWALK, BUILDING, FENCE = 10, 30, 40, 48, 50, 51
 VEGETATION, TRUNK, TERRAIN, POLE, SIGN = 70, 71, 72, 80, 81
 
-HALF_LENGTH_M = 95.0
 SIDEWALK_M = 2.5
 KERB_M = 0.12
 LOT_M = 11.0
@@ -33,6 +32,7 @@ class Street:
     foliage_free_path_m: float
     grass_m: float
     swell_m: float
+    half_length_m: float = 95
 
 
 def build_street(street: Street, rng: np.random.Generator) -> np.ndarray:
@@ -48,9 +48,9 @@ def ground(street: Street, x: np.ndarray, y: np.ndarray, rng: np.random.Generato
     return height, np.array([ROAD, SIDEWALK, TERRAIN], np.int32)[zone]
 
 
-def _both_sides(spacing: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _both_sides(street: Street, spacing: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Places along the street and their side, 1 or -1. The two sides alternate."""
-    x = np.arange(-HALF_LENGTH_M, HALF_LENGTH_M, spacing / 2)
+    x = np.arange(-street.half_length_m, street.half_length_m, spacing / 2)
     side = np.resize(rng.permutation([-1, 1]), len(x))
     return x + spacing * (rng.random() + rng.uniform(-0.12, 0.12, len(x))), side
 
@@ -60,7 +60,7 @@ def _about(value: float, like: np.ndarray, rng: np.random.Generator, spread: flo
 
 
 def _buildings(street: Street, rng: np.random.Generator) -> list[np.ndarray]:
-    x, side = _both_sides(LOT_M, rng)
+    x, side = _both_sides(street, LOT_M, rng)
     front, depth = _about(street.facade_m, x, rng, 0.1), _about(7, x, rng)
     length = _about(LOT_M * street.built_share, x, rng, 0.1)
     height = _about(street.building_height_m, x, rng, 0.25)
@@ -71,7 +71,7 @@ def _buildings(street: Street, rng: np.random.Generator) -> list[np.ndarray]:
 
 
 def _cars(street: Street, rng: np.random.Generator) -> list[np.ndarray]:
-    x, side = _both_sides(street.car_spacing_m, rng)
+    x, side = _both_sides(street, street.car_spacing_m, rng)
     y, length = side * (street.kerb_m - _about(1.1, x, rng)), _about(4.3, x, rng, 0.1)
     return [
         solids(CAR, (x, y, 0.2), (length, 1.8, 0.7)),
@@ -81,7 +81,7 @@ def _cars(street: Street, rng: np.random.Generator) -> list[np.ndarray]:
 
 
 def _trees(street: Street, rng: np.random.Generator) -> list[np.ndarray]:
-    x, side = _both_sides(street.tree_spacing_m, rng)
+    x, side = _both_sides(street, street.tree_spacing_m, rng)
     y = side * (street.kerb_m + _about(SIDEWALK_M + 0.8, x, rng))
     trunk, crown = _about(2.4, x, rng), _about(4.2, x, rng)
     return [
@@ -94,7 +94,7 @@ def _bushes(street: Street, rng: np.random.Generator) -> list[np.ndarray]:
     spacing = street.bush_spacing_m
     parts = []
     for across in np.arange(street.kerb_m + SIDEWALK_M + spacing / 2, 70, spacing):
-        x, side = _both_sides(spacing, rng)
+        x, side = _both_sides(street, spacing, rng)
         y = side * (across + spacing * rng.uniform(-0.3, 0.3, len(x)))
         # Plants are taller far from the road, where they hide little.
         width, height = _about(1.6, x, rng, 0.3), _about(1.2 + across / 15, x, rng, 0.3)
@@ -103,9 +103,9 @@ def _bushes(street: Street, rng: np.random.Generator) -> list[np.ndarray]:
 
 
 def _furniture(street: Street, rng: np.random.Generator) -> list[np.ndarray]:
-    x, side = _both_sides(26, rng)
+    x, side = _both_sides(street, 26, rng)
     y = side * (street.kerb_m + 0.4)
-    walker_x, walker_side = _both_sides(21, rng)
+    walker_x, walker_side = _both_sides(street, 21, rng)
     walker_y = walker_side * (street.kerb_m + _about(SIDEWALK_M / 2, walker_x, rng, 0.5))
     return [
         solids(POLE, (x, y, -1), (0.14, 0.14, _about(6, x, rng))),
