@@ -124,7 +124,7 @@ class Spconv(Adapter):
             if kind == "floor":  # on an odd grid spconv would drop the last plane
                 source.state["shape"] = x.spatial_shape
                 x = x.replace_feature(x.features)
-                x.spatial_shape = [n + n % 2 for n in x.spatial_shape]
+                x.spatial_shape = [n + n % s for n, s in zip(x.spatial_shape, layer.geometry.stride)]
             try:
                 y = module(x)
             except (ValueError, RuntimeError) as error:

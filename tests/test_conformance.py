@@ -14,7 +14,7 @@ EMPTY = {"no sites", "dilating to no sites"}
 def test_an_engine_is_exact_wherever_there_are_sites(project, engine):
     printed = project.cli("doctor", "--engine", engine, "--seed", 7).stdout
     refused = set(re.findall(r"^  (.+): refused: .+", printed, re.M))
-    assert refused <= (set() if engine == "reference" else EMPTY)
+    assert refused <= (set() if engine == "reference" else EMPTY | ({"4D"} if "torchsparse" in engine else set()))
     assert f"{engine}: ok: {len(CASES) - len(refused)} exact" in printed
 
 

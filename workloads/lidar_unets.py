@@ -1,9 +1,11 @@
-"""mmdetection3d's MinkUNets for LiDAR segmentation, which follow those of SPVNAS (Tang et al., ECCV 2020)."""
+"""mmdetection3d's MinkUNets and SPVCNN for LiDAR segmentation, after those of SPVNAS (Tang et al., ECCV 2020)."""
 
 from __future__ import annotations
 
+import re
 from typing import Any, Sequence
 
+import torch
 from torch import nn
 
 from sparsebench.common.voxels import VoxelSpec
@@ -11,8 +13,15 @@ from sparsebench.worker.geometry import Geometry, floor, subm, transposed
 from sparsebench.worker.layers import Backbone, BlockStyle, Linear, Norm, SparseConv, residuals
 from sparsebench.worker.tensor import SparseTensor
 
+from .point_branch import PointBranch
+
 BLOCK = BlockStyle(("net.0", "net.1", "net.3", "net.4"), eps=1e-5, bias=False)
 WIDTHS = (32, 32, 64, 128, 256, 256, 128, 96, 96)  # the stem, four stages down, four up
+IN_BLOCK = re.compile(r"(backbone\.(?:encoder\.\d\.[1-9]\d*|decoder\.\d\.1\.\d+))\.(.+)")
+BLOCK_NAMES = {
+    "spconv": ("conv1", "bn1", "conv2", "bn2", "downsample.0", "downsample.1"),
+    "minkowski": ("conv1", "norm1", "conv2", "norm2", "downsample.net.0", "downsample.net.1"),
+}
 
 
 def _conv(name: str, geometry: Geometry, in_channels: int, out_channels: int) -> SparseConv:
@@ -21,6 +30,7 @@ def _conv(name: str, geometry: Geometry, in_channels: int, out_channels: int) ->
 
 class MinkUNet(Backbone):
     checkpoint_style = "torchsparse"
+    other_styles: tuple[str, ...] = tuple(BLOCK_NAMES)
 
     def __init__(
         self,
@@ -49,7 +59,16 @@ class MinkUNet(Backbone):
         self.joined = nn.ModuleList(
             residuals(f"backbone.decoder.{i}.1", w[i + 5] + w[3 - i], w[i + 5], blocks[i + 4], BLOCK) for i in range(4)
         )
-        self.classifier = Linear("decode_head.conv_seg", w[8], classes, bias=True, relu=False)
+        self.classifier = Linear("decode_head.conv_seg", self.out_channels(), classes, bias=True, relu=False)
+
+    def out_channels(self) -> int:
+        return self.widths[8]
+
+    def name_in(self, style: str, name: str) -> str:
+        """mmdetection3d builds the network from other modules on each engine."""
+        if style in BLOCK_NAMES and (part := IN_BLOCK.fullmatch(name)):
+            return f"{part[1]}.{BLOCK_NAMES[style][(*BLOCK.names, *BLOCK.shortcut).index(part[2])]}"
+        return name.replace(".net.", ".") if style == "spconv" else name
 
     def encode(self, x: SparseTensor) -> tuple[SparseTensor, list[SparseTensor]]:
         """From the stem's output to the coarsest tensor, and the skips that `decode` takes."""
@@ -69,3 +88,46 @@ class MinkUNet(Backbone):
     def forward(self, x: SparseTensor) -> dict[str, Any]:
         x = self.decode(*self.encode(self.stem(x)), stages=4)
         return {"logits": x.with_feats(self.classifier(x.feats))}
+
+
+class MinkUNetV2(MinkUNet):
+    """The classifier also reads the coarsest and the middle level, interpolated at the input's sites."""
+
+    other_styles = ()
+
+    def out_channels(self) -> int:
+        return sum(self.widths[4::2])
+
+    def forward(self, x: SparseTensor) -> dict[str, Any]:
+        points = PointBranch(x)
+        coarse, skips = self.encode(self.stem(x))
+        middle = self.decode(coarse, skips, stages=2)
+        x = self.decode(middle, skips, stages=2)
+        feats = torch.cat([points.at(coarse).interpolated(), points.at(middle).interpolated(), x.feats], dim=1)
+        return {"logits": x.with_feats(self.classifier(feats))}
+
+
+class SPVCNN(MinkUNet):
+    """A branch of per-point layers keeps the full resolution, and trades features with the U-Net at three levels."""
+
+    other_styles = ()
+
+    def __init__(
+        self, voxels: VoxelSpec, classes: int = 19, width: float = 1.0, blocks: Sequence[int] = (2, 2, 2, 2, 2, 2, 2, 2)
+    ) -> None:
+        super().__init__(voxels, classes, width, blocks)
+        name, widths = "backbone.point_transforms", [self.widths[i] for i in (0, 4, 6, 8)]
+        self.transforms = nn.ModuleList(
+            Linear(f"{name}.{i}.0", widths[i], widths[i + 1], Norm(f"{name}.{i}.1"), bias=True) for i in range(3)
+        )
+
+    def forward(self, x: SparseTensor) -> dict[str, Any]:
+        # The points are the input's sites, so on that level interpolation and pooling change nothing.
+        points, x = PointBranch(x), self.stem(x)
+        feats = x.feats
+        x, skips = self.encode(x)
+        for i in range(2):
+            link = points.at(x)
+            feats = link.interpolated() + self.transforms[i](feats)
+            x = self.decode(link.pooled(feats), skips, stages=2)
+        return {"logits": x.with_feats(self.classifier(x.feats + self.transforms[2](feats)))}

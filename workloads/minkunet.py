@@ -16,6 +16,7 @@ BLOCK = BlockStyle(("conv1", "norm1", "conv2", "norm2"), eps=1e-5, bias=False)
 
 class MinkUNet(Backbone):
     checkpoint_style = "minkowski"
+    block, stem_kernel, halving = BLOCK, subm(5), floor()
 
     def __init__(
         self,
@@ -28,23 +29,24 @@ class MinkUNet(Backbone):
         super().__init__(len(voxels.features))
         if len(widths) != 8 or len(blocks) != 8:
             raise ValueError("widths and blocks need eight numbers each: four stages down, then four up")
-        self.stem = SparseConv("conv0p1s1", subm(5), self.in_channels, stem, Norm("bn0"))
+        down, up = self.halving, transposed(self.halving.dims, self.halving.stride)
+        self.stem = SparseConv("conv0p1s1", self.stem_kernel, self.in_channels, stem, Norm("bn0"))
         entering = [stem, *widths]
         self.down = nn.ModuleList(
             nn.Sequential(
-                SparseConv(f"conv{i + 1}p{2**i}s2", floor(), entering[i], entering[i], Norm(f"bn{i + 1}")),
-                residuals(f"block{i + 1}", entering[i], widths[i], blocks[i], BLOCK),
+                SparseConv(f"conv{i + 1}p{2**i}s2", down, entering[i], entering[i], Norm(f"bn{i + 1}")),
+                residuals(f"block{i + 1}", entering[i], widths[i], blocks[i], self.block),
             )
             for i in range(4)
         )
         self.up = nn.ModuleList(
-            SparseConv(f"convtr{i}p{2 ** (8 - i)}s2", transposed(), entering[i], widths[i], Norm(f"bntr{i}"))
-            for i in range(4, 8)
+            SparseConv(f"convtr{i}p{2 ** (8 - i)}s2", up, entering[i], widths[i], Norm(f"bntr{i}")) for i in range(4, 8)
         )
         self.joined = nn.ModuleList(
-            residuals(f"block{i + 1}", widths[i] + entering[7 - i], widths[i], blocks[i], BLOCK) for i in range(4, 8)
+            residuals(f"block{i + 1}", widths[i] + entering[7 - i], widths[i], blocks[i], self.block)
+            for i in range(4, 8)
         )
-        self.final = SparseConv("final", subm(1), widths[-1], classes, bias=True, relu=False)
+        self.final = SparseConv("final", subm(1, down.dims), widths[-1], classes, bias=True, relu=False)
 
     def forward(self, x: SparseTensor) -> dict[str, Any]:
         x, skips = self.stem(x), []

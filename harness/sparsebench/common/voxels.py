@@ -24,12 +24,14 @@ class VoxelSpec:
     size: tuple[float, float, float]
     features: tuple[str, ...]
     range: tuple[float, float, float, float, float, float] | None = None
-    axes: Literal["xyz", "zyx", "yx", "xy"] = "xyz"
+    axes: Literal["xyz", "zyx", "yx", "xy", "xyzt"] = "xyz"
     pooling: Literal["mean", "first", "none"] = "mean"
     max_points_per_voxel: int | None = None
     max_voxels: int | None = None
     extra_z_planes: int = 0
     arithmetic: Literal["float64", "float32"] = "float64"
+    rounding: Literal["floor", "nearest"] = "floor"
+    origin: Literal["zero", "lowest"] = "zero"  # `lowest` numbers the cells from the cloud's own minima
 
     def __post_init__(self) -> None:
         if not all(0 < size < math.inf for size in self.size):
@@ -42,13 +44,20 @@ class VoxelSpec:
         if self.extra_z_planes < 0:
             raise ValueError("extra_z_planes cannot be negative")
         if self.range is not None:
+            if self.axes == "xyzt" or self.rounding != "floor" or self.origin != "zero":
+                raise ValueError("a range needs `rounding: floor`, `origin: zero` and no time axis")
             if not all(-math.inf < low < high < math.inf for low, high in zip(self.range, self.range[3:])):
                 raise ValueError("range must be x, y, z minima followed by larger x, y, z maxima")
             check_grid(self._cells(self.range))
 
     @property
     def columns(self) -> list[int]:
-        return ["xyz".index(axis) for axis in self.axes]
+        return ["xyzt".index(axis) for axis in self.axes]
+
+    def cells_of(self, positions: np.ndarray, column: int) -> np.ndarray:
+        """Along one axis. Time is already counted in sweeps."""
+        scaled = positions / positions.dtype.type((*self.size, 1)[column])
+        return np.floor(scaled) if self.rounding == "floor" else np.rint(scaled)
 
     @property
     def shape(self) -> list[int] | None:
@@ -79,7 +88,10 @@ def check_grid(cells: list[int]) -> None:
 
 
 def voxelise(xyz: np.ndarray, feats: np.ndarray, spec: VoxelSpec, labels: np.ndarray | None = None) -> Voxelised:
-    """Sites come in the order of their first point, as a detector's own voxeliser gives them."""
+    """Sites come in the order of their first point, as a detector's own voxeliser gives them.
+
+    With a time axis, `xyz` has a fourth column: the number of each point's sweep.
+    """
     corner, extents = _bounds(xyz, spec)
     keys = np.empty(len(xyz), np.int64)
     for block in _blocks(len(xyz)):
@@ -108,8 +120,9 @@ def voxelise(xyz: np.ndarray, feats: np.ndarray, spec: VoxelSpec, labels: np.nda
     rows[order] = np.repeat(rows[firsts], counts)
     leaders = leaders[:voxels]
     coords = np.zeros((voxels, 1 + len(extents)), np.int32)
+    numbered_from = corner if spec.origin == "zero" else [0] * len(corner)
     for block in _blocks(voxels):
-        _fill_cells(coords[block, 1:], keys[leaders[block]], corner, extents)
+        _fill_cells(coords[block, 1:], keys[leaders[block]], numbered_from, extents)
 
     kept = rows < voxels if voxels < len(starts) else slice(None)
     if spec.pooling == "none":
@@ -142,10 +155,9 @@ def _bounds(xyz: np.ndarray, spec: VoxelSpec) -> tuple[list[int], list[int]]:
     """The lowest cell and the number of cells along each axis of the grid, or else of the points."""
     if spec.range is not None:
         return [0] * len(spec.axes), spec._cells(spec.range)
-    real = np.dtype(spec.arithmetic).type
     blocks = (xyz[block].T.copy() for block in _blocks(len(xyz)))
     ends = np.concatenate([(block.min(1), block.max(1)) for block in blocks])
-    cells = np.floor(ends.astype(real) / np.array(spec.size, real))[:, spec.columns]
+    cells = np.column_stack([spec.cells_of(ends[:, i].astype(spec.arithmetic), i) for i in spec.columns])
     low, high = ([int(cell) for cell in end] for end in (cells.min(0), cells.max(0)))
     try:
         check_grid([max(b, 0) - min(a, 0) + 1 for a, b in zip(low, high)])
@@ -164,7 +176,7 @@ def _keys(xyz: np.ndarray, spec: VoxelSpec, corner: list[int], extents: list[int
         axes -= low
     keys = np.zeros(len(xyz), np.int64)
     for column, first, cells in zip(spec.columns, corner, extents):
-        cell = np.floor(axes[column] / axes.dtype.type(spec.size[column]))
+        cell = spec.cells_of(axes[column], column)
         keys *= cells
         keys += np.clip(cell - first, 0, cells - 1).astype(np.int64)  # rounding can carry a point past the last cell
     keys[outside] = -1

@@ -11,12 +11,13 @@ from sparsebench.config.workload import Input, Workload
 from sparsebench.scans.cloud import Cloud
 
 FAR_M = 10_000  # no sensor sees this far, and float32 steps by a millimetre here
+MOST_PERIODS = 1000
 FILLABLE = ("intensity", "time_lag", "elongation", "r", "g", "b")
 
 
 @dataclass(frozen=True)
 class Points:
-    xyz: np.ndarray
+    xyz: np.ndarray  # for a workload with a time axis, the number of each point's sweep too
     feats: np.ndarray
     labels: np.ndarray | None
     notes: list[str]
@@ -40,7 +41,21 @@ def prepare(cloud: Cloud, workload: Workload) -> Points:
     feats = np.empty((len(cloud.xyz), len(workload.voxels.features)), np.float32, order="F")
     for column, name in enumerate(workload.voxels.features):
         feats[:, column] = _feature(cloud, name, column, spec, notes)
-    return Points(cloud.xyz, feats, _classes(cloud.labels, spec), list(dict.fromkeys(notes)))
+    xyz = np.column_stack([cloud.xyz, _sweeps(cloud, spec, notes)]) if "t" in workload.voxels.axes else cloud.xyz
+    return Points(xyz, feats, _classes(cloud.labels, spec), list(dict.fromkeys(notes)))
+
+
+def _sweeps(cloud: Cloud, spec: Input, notes: list[str]) -> np.ndarray:
+    """Counted from the oldest, in periods of the sensor."""
+    lags = cloud.attributes.get("time_lag", np.zeros(len(cloud.xyz)))
+    periods = np.rint(lags.astype(np.float64) * spec.rate_hz)
+    if not np.abs(periods).max() <= MOST_PERIODS:
+        raise InputError(
+            f"its time lags are not all within {MOST_PERIODS:,} periods of input.rate_hz; are they seconds?"
+        )
+    if periods.min() == periods.max():
+        notes.append("the scan holds one sweep, so the time axis has one cell (see --poses)")
+    return periods.max() - periods
 
 
 def recentred(cloud: Cloud, notes: list[str]) -> Cloud:

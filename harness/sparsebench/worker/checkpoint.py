@@ -18,7 +18,7 @@ from torch import nn
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays
-from sparsebench.worker.layers import Backbone, SparseConv, Unit
+from sparsebench.worker.layers import Backbone, DenseUp, Unit
 
 # Where spconv has kept a weight's output channels (K), kernel axes (RS) and input channels (C).
 SPCONV_LAYOUTS = ("KRSC", "RSCK", "RSKC")
@@ -31,12 +31,15 @@ class Entry:
     shape: tuple[int, ...]  # in our layout
     sparse: bool = False  # a sparse convolution's weight
     row: bool = False  # stored as (1, channels)
+    swapped: bool = False  # stored as (in, out, ...)
 
     def stored_shape(self, layout: str) -> tuple[int, ...]:
+        if self.swapped:
+            return self.shape[1], self.shape[0], *self.shape[2:]
         if not self.sparse:
             return (1, *self.shape) if self.row else self.shape
         out, channels, *kernel = self.shape
-        if layout == "minkowski":
+        if layout not in SPCONV_LAYOUTS:
             return (channels, out) if math.prod(kernel) == 1 else (math.prod(kernel), channels, out)
         return {
             "KRSC": (out, *kernel, channels),
@@ -46,11 +49,13 @@ class Entry:
 
     def to_ours(self, stored: np.ndarray, layout: str) -> np.ndarray:
         if not self.sparse:
-            return stored.reshape(self.shape)
+            return stored.swapaxes(0, 1) if self.swapped else stored.reshape(self.shape)
         out, channels, *kernel = self.shape
         if math.prod(kernel) == 1:  # spconv reads this memory as (in, out), whatever shape it declares
             return stored.reshape(channels, out).T.reshape(self.shape)
-        if layout == "minkowski":  # the first axis runs fastest
+        if layout == "torchsparse" and math.prod(kernel) % 2 == 0:  # then the last axis runs fastest
+            stored, layout = stored.reshape(*kernel, channels, out), "RSCK"
+        if layout not in SPCONV_LAYOUTS:  # the first axis runs fastest
             return stored.reshape(*reversed(kernel), channels, out).T
         axes = {"KRSC": (0, -1), "RSCK": (-1, -2), "RSKC": (-2, -1)}[layout]
         return np.moveaxis(stored, axes, (0, 1))
@@ -60,7 +65,9 @@ def convert(backbone: Backbone, path: Path, prefix: str | None, layout: str | No
     """Return the backbone's state dict, filled from a checkpoint."""
     stored = read_checkpoint(path)
     state = {key: value.numpy() for key, value in backbone.state_dict().items()}
-    body, encoder = _entries(backbone)
+    styles = {style: _entries(backbone, style) for style in (backbone.checkpoint_style, *backbone.other_styles)}
+    style = max(styles, key=lambda style: max(_votes(stored, styles[style][0]).values(), default=0))
+    body, encoder = styles[style]
     prefix = _find_prefix(stored, body, prefix)
     found = {prefix + name: entry for name, entry in body.items()}
     # A detector keeps its point encoder beside the backbone.
@@ -69,9 +76,10 @@ def convert(backbone: Backbone, path: Path, prefix: str | None, layout: str | No
     found.update({home + name: entry for name, entry in encoder.items()})
 
     _refuse("is missing", [name for name in found if name not in stored])
-    spare = [name for name in stored if name.startswith(prefix) and name not in found]
+    unused = tuple(prefix + start for start in backbone.unused_entries)
+    spare = [name for name in stored if name.startswith(prefix) and name not in found and not name.startswith(unused)]
     _refuse("is not used by this backbone", [name for name in spare if not BOOKKEEPING.search(name)])
-    layout = _find_layout(stored, found, backbone.checkpoint_style, layout)
+    layout = _find_layout(stored, found, style, layout)
     _refuse("is not finite", [name for name in found if not np.isfinite(stored[name]).all()])
     for name, entry in found.items():
         state[entry.key] = np.ascontiguousarray(entry.to_ours(stored[name], layout), state[entry.key].dtype)
@@ -107,7 +115,15 @@ def _plain_data() -> list[Any]:
     rebuilders = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
     renamed = [(function, f"numpy.core.multiarray.{function.__name__}") for function in rebuilders]  # type: ignore[union-attr]
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
-    return [*rebuilders, *renamed, *dtypes, np.dtype, np.ndarray, argparse.Namespace]
+    logs = [(_Discarded, name) for name in ("mmengine.logging.history_buffer.HistoryBuffer", "builtins.getattr")]
+    return [*rebuilders, *renamed, *dtypes, np.dtype, np.ndarray, argparse.Namespace, *logs]
+
+
+class _Discarded:
+    """Stands in for the training logs in mmengine's checkpoints, and for the getattr that fetches their methods."""
+
+    def __init__(self, *_: object) -> None:
+        pass
 
 
 def _tensors(value: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
@@ -120,9 +136,9 @@ def _tensors(value: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
             yield from _tensors(inner, f"{name}.{key}" if name else str(key))
 
 
-def _entries(backbone: Backbone) -> tuple[dict[str, Entry], dict[str, Entry]]:
+def _entries(backbone: Backbone, style: str) -> tuple[dict[str, Entry], dict[str, Entry]]:
     """The entries of the backbone proper and of its point encoder, by the authors' names."""
-    minkowski = backbone.checkpoint_style == "minkowski"
+    minkowski, weight = style == "minkowski", "weight" if style == "spconv" else "kernel"
     modules: dict[str, nn.Module] = dict(backbone.named_modules())
     body: dict[str, Entry] = {}
     encoder: dict[str, Entry] = {}
@@ -132,25 +148,32 @@ def _entries(backbone: Backbone) -> tuple[dict[str, Entry], dict[str, Entry]]:
             continue
         owner, outer = modules[path], modules[path.rpartition(".")[0]]
         name, entry = key, Entry(key, tuple(value.shape))
-        if isinstance(owner, SparseConv):
-            name = f"{owner.name}.{'kernel' if minkowski and leaf == 'weight' else leaf}"
+        if isinstance(owner, Unit) and owner.sparse:
+            name = f"{backbone.name_in(style, owner.name)}.{weight if leaf == 'weight' else leaf}"
             entry = Entry(key, entry.shape, sparse=leaf == "weight", row=minkowski)
         elif isinstance(owner, Unit):
-            name = f"{owner.name}.{leaf}"
+            name = f"{backbone.name_in(style, owner.name)}.{leaf}"
+            entry = Entry(key, entry.shape, swapped=isinstance(owner, DenseUp) and leaf == "weight")
         elif isinstance(outer, Unit) and outer.norm_spec:
-            wrapped = ".bn" if minkowski and isinstance(outer, SparseConv) else ""
-            name = f"{outer.norm_spec.name}{wrapped}.{leaf}"
+            wrapped = ".bn" if minkowski and outer.sparse else ""
+            name = f"{backbone.name_in(style, outer.norm_spec.name)}{wrapped}.{leaf}"
         (encoder if key.startswith("point_encoder.") else body)[name] = entry
     return body, encoder
+
+
+def _votes(stored: Mapping[str, np.ndarray], entries: Mapping[str, Entry]) -> Counter[str]:
+    """How many of the entries lie under each prefix."""
+    votes: Counter[str] = Counter()
+    for name in stored:
+        starts = [0] + [dot.end() for dot in re.finditer(r"\.", name)]
+        votes.update(name[:start] for start in starts if name[start:] in entries)
+    return votes
 
 
 def _find_prefix(stored: Mapping[str, np.ndarray], entries: Mapping[str, Entry], given: str | None) -> str:
     if given is not None:
         return given if not given or given.endswith(".") else f"{given}."
-    votes: Counter[str] = Counter()
-    for name in stored:
-        starts = [0] + [dot.end() for dot in re.finditer(r"\.", name)]
-        votes.update(name[:start] for start in starts if name[start:] in entries)
+    votes = _votes(stored, entries)
     if not votes:
         raise InputError(
             f"it has none of this backbone's entries, such as {next(iter(entries))}; is it another network's?"
@@ -165,7 +188,7 @@ def _find_prefix(stored: Mapping[str, np.ndarray], entries: Mapping[str, Entry],
 
 
 def _find_layout(stored: Mapping[str, np.ndarray], entries: Mapping[str, Entry], style: str, given: str | None) -> str:
-    layouts = [style] if style == "minkowski" else [given] if given else list(SPCONV_LAYOUTS)
+    layouts = [style] if style != "spconv" else [given] if given else list(SPCONV_LAYOUTS)
     misfits = {
         layout: [name for name, entry in entries.items() if stored[name].shape != entry.stored_shape(layout)]
         for layout in layouts

@@ -21,6 +21,8 @@ from sparsebench.worker.tensor import SparseTensor
 from sparsebench.worker.weights import seed_weights
 
 U_NET = (subm(5), floor(), subm(3), floor(), subm(3), transposed(), subm(3), transposed(), subm(3))
+SPACE = (2, 2, 2, 1)
+IN_TIME = (subm((3, 3, 3, 1), 4), floor(4, SPACE), subm((1, 1, 1, 3), 4), subm(3, 4), transposed(4, SPACE))
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ CASES = {
     "2D subm": Case((subm(3, 2), subm((1, 5), 2), subm(1, 2)), (13, 10), 50, 2),
     "2D dilating": Case((dilating(dims=2), subm(3, 2), dilating(stride=1, dims=2)), (13, 10), 30, 2),
     "2D floor and transposed": Case((floor(2), subm(3, 2), transposed(2)), (13, 10), 50, origins=((-7, 2),)),
+    "floor and transposed on two axes": Case((floor(stride=(2, 1, 2)), subm(3), transposed(stride=(2, 1, 2)))),
+    "4D": Case(IN_TIME, (7, 5, 6, 3), 150, 2, origins=((-5, -3, 2, -2),) * 2),
     "one site, dilating": Case((subm(3), dilating(), subm(3)), sites=1, corners=False),
     "one site, floor and transposed": Case(U_NET, sites=1, origins=((-9, -9, -9),), corners=False),
     "no sites": Case((subm(3), dilating(), floor(), transposed()), sites=0, corners=False),
@@ -128,24 +132,24 @@ def _dense(chain: Chain, case: Case, frame: Frame, sample: int) -> dict[str, np.
     x = torch.zeros((1, case.channels[0], *(corner - origin + case.box)), dtype=torch.float64)
     mask, cells = torch.zeros_like(x[:, :1]), tuple(torch.from_numpy(frame.coords[rows, 1:] - origin).T)
     x[0].movedim(0, -1)[cells], mask[0, 0][cells] = torch.from_numpy(frame.feats[rows]).double(), 1
-    convolve, backwards = getattr(functional, f"conv{dims}d"), getattr(functional, f"conv_transpose{dims}d")
     finer: list[torch.Tensor] = []
     outputs = {}
     layer: Any
     for layer in chain.layers:
         geometry, weight = layer.geometry, layer.weight.double()
         if geometry.kind == "transposed":
-            mask, origin = finer.pop(), origin * 2
-            y = backwards(x, weight.transpose(0, 1), stride=2)[(..., *map(slice, mask.shape[2:]))]
+            mask, origin = finer.pop(), origin * geometry.stride
+            crop: Any = (..., *map(slice, mask.shape[2:]))
+            y = _convolve(x, weight, geometry)[crop]
         else:
             if geometry.kind == "floor":
                 finer.append(mask)
-                even = [pad for n in reversed(mask.shape[2:]) for pad in (0, n % 2)]
-                x, mask, origin = functional.pad(x, even), functional.pad(mask, even), origin // 2
-            y = convolve(x, weight, None, geometry.stride, geometry.padding)
+                even = [pad for n, s in zip(mask.shape[2:], geometry.stride) for pad in (n % s, 0)][::-1]
+                x, mask, origin = functional.pad(x, even), functional.pad(mask, even), origin // geometry.stride
+            y = _convolve(x, weight, geometry)
             if geometry.kind != "subm":
                 window = torch.ones_like(weight[:1, :1])
-                mask = (convolve(mask, window, None, geometry.stride, geometry.padding) > 0.5).double()
+                mask = (_convolve(mask, window, geometry) > 0.5).double()
         if layer.bias is not None:
             y = y + layer.bias.reshape(-1, *[1] * dims)
         if _takes_residual(layer):
@@ -155,3 +159,15 @@ def _dense(chain: Chain, case: Case, frame: Frame, sample: int) -> dict[str, np.
         outputs[f"{layer.name}.coords"] = np.insert(occupied.numpy() + origin, 0, sample, axis=1)
         outputs[f"{layer.name}.feats"] = x[0].movedim(0, -1)[tuple(occupied.T)].numpy()
     return outputs
+
+
+def _convolve(x: torch.Tensor, weight: torch.Tensor, geometry: Geometry) -> torch.Tensor:
+    dims = weight.dim() - 2
+    if dims == 4:  # torch stops at three axes; the fourth, of stride 1, becomes the batch for each of its taps
+        slices = functional.pad(x[0], (geometry.padding[3],) * 2).movedim(-1, 0)
+        taps = [_convolve(slices[t : t + x.shape[-1]], weight[..., t], geometry) for t in range(weight.shape[-1])]
+        return torch.stack(taps).sum(0).movedim(0, -1)[None]
+    stride, padding = geometry.stride[:dims], geometry.padding[:dims]
+    if geometry.kind == "transposed":
+        return getattr(functional, f"conv_transpose{dims}d")(x, weight.transpose(0, 1), stride=stride)
+    return getattr(functional, f"conv{dims}d")(x, weight, None, stride, padding)

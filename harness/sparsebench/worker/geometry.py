@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Sequence
 
 import torch
@@ -19,7 +19,7 @@ class Geometry:
 
     subm        outputs the input's sites
     dilating    outputs every cell of the grid whose window holds an input
-    floor       outputs the distinct floor(c / 2); needs no grid and drops nothing
+    floor       outputs the distinct floor(c / stride); needs no grid and drops nothing
     transposed  outputs the sites that entered the matching floor layer
     """
 
@@ -82,12 +82,16 @@ def dilating(
     return Geometry("dilating", sizes, strides, paddings)
 
 
-def floor(dims: int = 3) -> Geometry:
-    return Geometry("floor", (2,) * dims, (2,) * dims, (0,) * dims)
+def floor(dims: int = 3, stride: int | tuple[int, ...] = 2) -> Geometry:
+    """An axis with a stride of 1, such as time, is left as it is."""
+    strides = _per_axis(stride, dims)
+    if not set(strides) <= {1, 2} or 2 not in strides:
+        raise InputError(f"a floor or transposed layer's stride is 2, or 1 on some of the axes, not {stride}")
+    return Geometry("floor", strides, strides, (0,) * dims)
 
 
-def transposed(dims: int = 3) -> Geometry:
-    return Geometry("transposed", (2,) * dims, (2,) * dims, (0,) * dims)
+def transposed(dims: int = 3, stride: int | tuple[int, ...] = 2) -> Geometry:
+    return replace(floor(dims, stride), kind="transposed")
 
 
 @dataclass(frozen=True)
@@ -124,15 +128,15 @@ class Level:
         if geometry.kind == "subm":
             return self
         if geometry.kind == "transposed":
-            if self.parent is None or self.made_by is None or self.made_by.kind != "floor":
-                raise InputError(f"{name} is transposed, so its input must come from a floor layer")
+            if self.parent is None or self.made_by != replace(geometry, kind="floor"):
+                raise InputError(f"{name} is transposed, so its input must come from a floor layer of the same stride")
             return self.parent
         stride = tuple(a * b for a, b in zip(self.stride, geometry.stride))
         return Level(name, self.batch_size, self._shape_after(name, geometry), stride, self, geometry)
 
     def _shape_after(self, name: str, geometry: Geometry) -> tuple[int, ...] | None:
         if geometry.kind == "floor":
-            return None if self.shape is None else tuple((n + 1) // 2 for n in self.shape)
+            return None if self.shape is None else tuple(-(-n // s) for n, s in zip(self.shape, geometry.stride))
         if self.shape is None:
             raise InputError(f"{name} is a dilating layer and needs a grid: give the workload a `range`")
         shape = geometry.shape_after(self.shape)

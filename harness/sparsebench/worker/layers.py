@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Callable
+from dataclasses import dataclass, replace
+from typing import Any, Callable, ClassVar
 
 import torch
 from torch import nn
@@ -12,6 +12,8 @@ from torch.nn import functional
 from sparsebench.worker.adapter import Adapter, Compute
 from sparsebench.worker.geometry import Geometry, Layer, subm
 from sparsebench.worker.tensor import SparseTensor
+
+BAND_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Norm:
 class Unit(nn.Module):
     """A linear map with its optional bias, norm and ReLU. `name` is its name in the authors' checkpoint."""
 
+    sparse: ClassVar[bool] = False  # whether checkpoints hold its weight in a sparse engine's layout
+    seed_gain, seed_bias = 1.0, 0.0  # the scale of its seeded weights, and the middle of its seeded bias
     layer_weight: torch.Tensor
     layer_bias: torch.Tensor | None
 
@@ -59,6 +63,7 @@ class Unit(nn.Module):
 class SparseConv(Unit):
     """A sparse convolution, then its norm, the residual if one is given, and ReLU."""
 
+    sparse = True
     compute: Compute
 
     def __init__(
@@ -94,12 +99,39 @@ class DenseConv(Unit):
         norm: Norm | None,
         kernel: int = 3,
         stride: int = 1,
+        bias: bool = False,
+        relu: bool = True,
     ) -> None:
-        super().__init__(name, (out_channels, in_channels, kernel, kernel), norm, bias=False, relu=True)
+        super().__init__(name, (out_channels, in_channels, kernel, kernel), norm, bias, relu)
         self.stride, self.padding = stride, kernel // 2
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return functional.conv2d(x, self.layer_weight, self.layer_bias, self.stride, self.padding).relu_()
+        if x.dtype == torch.float64:
+            y = self._in_bands(x)
+        else:
+            y = functional.conv2d(x, self.layer_weight, self.layer_bias, self.stride, self.padding)
+        return y.relu_() if self.relu else y
+
+    def _in_bands(self, x: torch.Tensor) -> torch.Tensor:
+        """In float64 torch unfolds its whole input, which for a long-range grid takes tens of gigabytes."""
+        x, step = functional.pad(x, (self.padding,) * 4), BAND_ROWS * self.stride
+        tops = range(0, x.shape[2] - self.kernel[0] + 1, step)
+        bands = (x[:, :, top : top + step - self.stride + self.kernel[0]] for top in tops)
+        return torch.cat([functional.conv2d(one, self.layer_weight, self.layer_bias, self.stride) for one in bands], 2)
+
+
+class DenseUp(Unit):
+    """An ordinary 2D transposed convolution whose kernel equals its stride, then its norm and ReLU."""
+
+    def __init__(self, name: str, in_channels: int, out_channels: int, norm: Norm | None, stride: int = 2) -> None:
+        super().__init__(name, (out_channels, in_channels, stride, stride), norm, bias=False, relu=True)
+        self.stride, self.kernel = stride, [1, 1]  # each output cell meets one tap
+
+    def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        super()._bind(adapter, weight.transpose(0, 1).contiguous(), bias)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return functional.conv_transpose2d(x, self.layer_weight, self.layer_bias, self.stride).relu_()
 
 
 class Linear(Unit):
@@ -130,6 +162,7 @@ class BlockStyle:
     bias: bool
     dims: int = 3
     shortcut: tuple[str, str] = ("downsample.0", "downsample.1")
+    convolution: Callable[..., Unit] = SparseConv  # builds the two 3-wide layers, from SparseConv's arguments
 
 
 class Residual(nn.Module):
@@ -138,9 +171,9 @@ class Residual(nn.Module):
     def __init__(self, name: str, in_channels: int, out_channels: int, style: BlockStyle) -> None:
         super().__init__()
 
-        def conv(names: tuple[str, ...], kernel: int, channels: int, bias: bool, relu: bool) -> SparseConv:
-            norm = Norm(f"{name}.{names[1]}", style.eps)
-            return SparseConv(f"{name}.{names[0]}", subm(kernel, style.dims), channels, out_channels, norm, bias, relu)
+        def conv(names: tuple[str, ...], kernel: int, channels: int, bias: bool, relu: bool) -> Unit:
+            norm, make = Norm(f"{name}.{names[1]}", style.eps), style.convolution if kernel > 1 else SparseConv
+            return make(f"{name}.{names[0]}", subm(kernel, style.dims), channels, out_channels, norm, bias, relu)
 
         self.first = conv(style.names[:2], 3, in_channels, style.bias, True)
         self.second = conv(style.names[2:], 3, out_channels, style.bias, True)
@@ -166,14 +199,31 @@ class Backbone(nn.Module):
     `forward` takes a SparseTensor and returns the named outputs that a deployment would read.
     """
 
-    checkpoint_style = "spconv"  # or "minkowski": which engine's layout the authors' checkpoints are in
+    checkpoint_style = "spconv"  # or "minkowski" or "torchsparse": the layout of the authors' checkpoints
+    other_styles: tuple[str, ...] = ()  # engines that the authors also save from, with the names of `name_in`
+    unused_entries: tuple[str, ...] = ()  # beginnings of names that a checkpoint may hold to no purpose
+    parts: tuple[str, ...] = ()  # stages to time apart, in order; `forward` calls `end_part` after each
 
     def __init__(self, in_channels: int) -> None:
         super().__init__()
         self.in_channels = in_channels
         # Optional: (point features, each point's row, site coordinates) -> a row of features per site.
         self.point_encoder: Callable[[torch.Tensor, torch.Tensor, torch.Tensor], Any] | None = None
+        self.end_part: Callable[[], None] = lambda: None
+
+    def name_in(self, style: str, name: str) -> str:
+        """What a checkpoint of one of `other_styles` calls the layer or norm `name`."""
+        return name
 
 
 def units(module: nn.Module) -> list[Unit]:
-    return [unit for unit in module.modules() if isinstance(unit, Unit)]
+    """A unit may turn into several when it is bound; from then on, those count in its place."""
+    found = [unit for unit in module.modules() if isinstance(unit, Unit)]
+    return [unit for unit in found if not any(isinstance(child, Unit) for child in unit.children())]
+
+
+def nest(module: nn.Module, prefix: str) -> None:
+    """Rename a module's units as a checkpoint does that holds it under `prefix`."""
+    for unit in units(module):
+        unit.name = f"{prefix}.{unit.name}"
+        unit.norm_spec = unit.norm_spec and replace(unit.norm_spec, name=f"{prefix}.{unit.norm_spec.name}")

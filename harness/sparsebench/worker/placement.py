@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 
 import torch
 
@@ -14,19 +15,22 @@ class Placement:
     """Moves sites by whole cells of the coarsest level, which changes no layer's result."""
 
     def __init__(self) -> None:
-        self.block = 1  # input cells per cell of the coarsest level
+        self.blocks: dict[int, int] = defaultdict(lambda: 1)  # by axis, input cells per cell of the coarsest level
         self.reach = 1  # the largest kernel radius
 
     def add(self, geometry: Geometry) -> None:
         """Call this for each layer of the network."""
-        self.block *= 2 if geometry.kind == "floor" else 1
+        if geometry.kind == "floor":
+            for axis, stride in enumerate(geometry.stride):
+                self.blocks[axis] *= stride
         self.reach = max(self.reach, max(geometry.kernel) // 2)
 
     def onto_grid(self, coords: torch.Tensor, level: Level, limit: int = 2**63) -> tuple[torch.Tensor, tuple[int, ...]]:
         """Return non-negative coordinates and their grid, with fewer than `limit` cells if that is possible."""
         low, high = torch.stack(torch.aminmax(coords[:, 1:], dim=0)).tolist()
-        origin = [cell // self.block * self.block for cell in low]
-        shape = tuple(((top - start) // self.block + 1) * self.block for top, start in zip(high, origin))
+        blocks = [self.blocks[axis] for axis in range(len(low))]
+        origin = [cell // block * block for cell, block in zip(low, blocks)]
+        shape = tuple(((top - start) // block + 1) * block for top, start, block in zip(high, origin, blocks))
         if math.prod(shape) >= limit:
             return self._close_gaps(coords, level)
         level.state["origin"] = origin
@@ -35,14 +39,14 @@ class Placement:
     def _close_gaps(self, coords: torch.Tensor, level: Level) -> tuple[torch.Tensor, tuple[int, ...]]:
         """One stray return can make a grid huge: shorten empty stretches to just beyond any kernel's reach."""
         coords, moves = coords.clone(), []
-        for column in coords.T[1:]:
-            blocks, block_of_row = torch.unique(floor_div(column, self.block), return_inverse=True)
+        for axis, column in enumerate(coords.T[1:]):
+            blocks, block_of_row = torch.unique(floor_div(column, self.blocks[axis]), return_inverse=True)
             packed = blocks.diff(prepend=blocks[:1]).clamp(max=self.reach + 1).cumsum(0)
-            moved = ((blocks - packed) * self.block).int()
+            moved = ((blocks - packed) * self.blocks[axis]).int()
             column -= moved[block_of_row]
             moves.append(moved.new_zeros(int(packed[-1]) + 1).index_put_((packed,), moved))
         level.state["moves"] = moves
-        return coords, tuple(len(moved) * self.block for moved in moves)
+        return coords, tuple(len(moved) * self.blocks[axis] for axis, moved in enumerate(moves))
 
     def restore(self, coords: torch.Tensor, level: Level) -> torch.Tensor:
         """The true coordinates of placed sites, counted in the cells of any level."""
@@ -51,6 +55,6 @@ class Placement:
             return coords + coords.new_tensor([0, *(start // s for start, s in zip(state["origin"], level.stride))])
         if "moves" in state:
             coords = coords.clone()
-            for column, moved, stride in zip(coords.T[1:], state["moves"], level.stride):
-                column += floor_div(moved[floor_div(column * stride, self.block).long()], stride)
+            for axis, (column, moved, stride) in enumerate(zip(coords.T[1:], state["moves"], level.stride)):
+                column += floor_div(moved[floor_div(column * stride, self.blocks[axis]).long()], stride)
         return coords

@@ -28,6 +28,18 @@ def distinct_sites(coords: torch.Tensor, shape: tuple[int, ...]) -> tuple[torch.
     return _coords_of(keys, shape), rows
 
 
+def find_sites(sites: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """Return the row of `sites` that equals each row of `wanted`, or -1. Neither needs a grid."""
+    both = torch.cat([sites, wanted]).long()
+    low, high = torch.aminmax(both, dim=0)
+    keys = torch.zeros_like(both[:, 0])
+    for column, cells in zip((both - low).T, high - low + 1):
+        keys = keys * cells + column
+    known, rows = keys[: len(sites)].sort()
+    places = torch.searchsorted(known, keys[len(sites) :]).clamp_(max=len(sites) - 1)
+    return rows[places].masked_fill_(known[places] != keys[len(sites) :], -1)
+
+
 def dilated_sites(coords: torch.Tensor, geometry: Geometry, shape: tuple[int, ...]) -> torch.Tensor:
     """Return the sites that a dilating layer outputs on a grid of `shape`."""
     keys, rows = coords[:, 0].long(), torch.arange(len(coords), device=coords.device)

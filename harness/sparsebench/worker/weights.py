@@ -26,13 +26,14 @@ def seed_weights(backbone: Backbone) -> None:
     Each tensor is drawn by its name from numpy's frozen generator, so every environment gets the same.
     """
     for prefix, module in backbone.named_modules():
+        gain, middle = (module.seed_gain, module.seed_bias) if isinstance(module, Unit) else (1.0, 0.0)
         for name, value in module.named_parameters(recurse=False):
             if value.dim() > 1:
                 taps = _live_taps(module) if isinstance(module, Unit) else math.prod(value.shape[2:])
-                bound = math.sqrt(3.6 / (taps * value.shape[1]))
+                bound = gain * math.sqrt(3.6 / (taps * value.shape[1]))
                 _draw(value, f"{prefix}.{name}", -bound, bound)
             elif name == "bias":
-                _draw(value, f"{prefix}.{name}", -0.1, 0.1)
+                _draw(value, f"{prefix}.{name}", middle - 0.1, middle + 0.1)
         if isinstance(module, Unit) and module.norm is not None:
             for name, low, high in (
                 ("weight", 0.8, 1.2),
@@ -45,9 +46,10 @@ def seed_weights(backbone: Backbone) -> None:
 def _live_taps(unit: Unit) -> float:
     """How many taps meet an occupied cell: on a surface, only part of a 3D kernel does."""
     volume = math.prod(unit.kernel)
-    if not isinstance(unit, SparseConv) or len(unit.kernel) < 3:
+    if not unit.sparse or len(unit.kernel) == 2:
         return volume
-    return {"transposed": 1.0, "floor": 2.0}.get(unit.geometry.kind, volume**0.8)
+    kind = unit.geometry.kind if isinstance(unit, SparseConv) else "subm"
+    return {"transposed": 1.0, "floor": 2.0}.get(kind, volume**0.8)
 
 
 def _draw(value: torch.Tensor, name: str, low: float, high: float) -> None:
