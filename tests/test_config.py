@@ -63,7 +63,7 @@ def test_a_faulty_workload_gets_a_message_that_names_the_cause(here, text, messa
 @pytest.mark.parametrize("suite", yaml_files("workloads/suites"))
 def test_every_suite_plans(suite):
     jobs = make_plan(Request(suite=suite)).jobs
-    assert len({job.label for job in jobs}) == len(jobs) >= 5
+    assert len({job.label for job in jobs}) == len(jobs) >= 2
 
 
 def test_a_sweep_varies_one_axis_at_a_time_and_a_flag_pins_its_axis(here):

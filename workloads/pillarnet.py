@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import torch
 from torch import nn
 
 from sparsebench.common.voxels import VoxelSpec
-from sparsebench.worker.geometry import dilating, subm
+from sparsebench.worker.geometry import Geometry, dilating, subm
 from sparsebench.worker.layers import Backbone, BlockStyle, DenseConv, Linear, Norm, SparseConv, residuals
 from sparsebench.worker.tensor import SparseTensor
 
@@ -42,32 +42,62 @@ class PillarFeatures(nn.Module):
         return pillars.scatter_reduce_(0, rows[:, None].expand_as(feats), feats, "amax")
 
 
+def _residual_stages(widths: Sequence[int], blocks: Sequence[int], stem_relu: bool) -> Iterator[nn.Module]:
+    norm = Norm("conv1.0.conv0.1", EPS)
+    stem = SparseConv("conv1.0.conv0.0", subm(3, dims=2), widths[0], widths[0], norm, bias=True, relu=stem_relu)
+    yield nn.Sequential(stem, residuals("conv1", widths[0], widths[0], blocks[0], BLOCK))
+    for number, before, width, count in zip((2, 3, 4), widths, widths[1:], blocks[1:]):
+        name = f"conv{number}"
+        entry = SparseConv(f"{name}.0", dilating(dims=2), before, width, Norm(f"{name}.1", EPS))
+        yield nn.Sequential(entry, residuals(name, width, width, count, BLOCK, first=3))
+
+
+def _plain_stages(widths: Sequence[int], blocks: Sequence[int]) -> Iterator[nn.Module]:
+    """PillarNet-vgg, as we read the paper and the authors' class for it, which no configuration uses and which
+    does not run. Each block is one layer, and the stem has no ReLU."""
+
+    def layer(name: str, geometry: Geometry, before: int, width: int, relu: bool = True) -> SparseConv:
+        return SparseConv(f"{name}.0", geometry, before, width, Norm(f"{name}.1", EPS), relu=relu)
+
+    flat = subm(3, dims=2)
+    for number, before, width, count in zip((1, 2, 3, 4), (widths[0], *widths), widths, blocks):
+        name = f"conv{number}"
+        if number == 1:
+            entry, first = layer(name, flat, before, width, relu=False), 2
+        else:
+            entry, first = layer(f"{name}.0", dilating(dims=2), before, width), 1
+        yield nn.Sequential(entry, *(layer(f"{name}.{first + i}", flat, width, width) for i in range(count)))
+
+
 class PillarNet(Backbone):
     def __init__(
         self,
         voxels: VoxelSpec,
         blocks: Sequence[int] = (2, 2, 2, 2),
         widths: Sequence[int] = (32, 64, 128, 256, 256),
-        stem_relu: bool = True,  # the authors' later LTS code leaves this one out
+        stem_relu: bool = True,  # the authors' later LTS code leaves this one out of the residual networks
+        residual: bool = True,
     ) -> None:
         if len(blocks) != 4 or len(widths) != 5:
             raise ValueError("blocks needs four numbers and widths five")
         super().__init__(widths[0])
+        self.widths = widths
         self.point_encoder = PillarFeatures(voxels, widths[0])
-        norm = Norm("conv1.0.conv0.1", EPS)
-        stem = SparseConv("conv1.0.conv0.0", subm(3, dims=2), widths[0], widths[0], norm, bias=True, relu=stem_relu)
-        self.stages = nn.ModuleList([nn.Sequential(stem, residuals("conv1", widths[0], widths[0], blocks[0], BLOCK))])
-        for number, before, width, count in zip((2, 3, 4), widths, widths[1:], blocks[1:]):
-            name = f"conv{number}"
-            entry = SparseConv(f"{name}.0", dilating(dims=2), before, width, Norm(f"{name}.1", EPS))
-            self.stages.append(nn.Sequential(entry, residuals(name, width, width, count, BLOCK, first=3)))
+        stages = _residual_stages(widths, blocks, stem_relu) if residual else _plain_stages(widths, blocks)
+        self.stages = nn.ModuleList(stages)
+        names = ("conv5", "conv5.3", "conv5.4") if residual else ("conv5.0", "conv5.1", "conv5.2")
         self.dense = nn.Sequential(
-            DenseConv("conv5.0", widths[3], widths[4], Norm("conv5.1", EPS), stride=2),
-            DenseConv("conv5.3.0", widths[4], widths[4], Norm("conv5.3.1", EPS)),
-            DenseConv("conv5.4.0", widths[4], widths[4], Norm("conv5.4.1", EPS)),
+            *(
+                DenseConv(f"{name}.0", before, widths[4], Norm(f"{name}.1", EPS), stride=stride)
+                for name, before, stride in zip(names, (widths[3], widths[4], widths[4]), (2, 1, 1))
+            )
         )
 
-    def forward(self, x: SparseTensor) -> dict[str, Any]:
+    def encode(self, x: SparseTensor) -> SparseTensor:
         for number, stage in enumerate(self.stages, start=1):
             x = stage(x).expose(f"stage{number}")
+        return x
+
+    def forward(self, x: SparseTensor) -> dict[str, Any]:
+        x = self.encode(x)
         return {"stage4": x, "stage5": self.dense(x.dense())}

@@ -41,10 +41,13 @@ class CenterPoint(Backbone):
         height = dilating(kernel=(3, 1, 1), stride=(2, 1, 1), padding=0)
         self.out = SparseConv("conv_out.0", height, widths[3], out_channels, Norm("conv_out.1", EPS))
 
-    def forward(self, x: SparseTensor) -> dict[str, Any]:
+    def encode(self, x: SparseTensor) -> SparseTensor:
         for number, stage in enumerate(self.stages, start=1):
             x = stage(x).expose(f"stage{number}")
-        x = self.out(x)
+        return self.out(x)
+
+    def forward(self, x: SparseTensor) -> dict[str, Any]:
+        x = self.encode(x)
         return {"out": x, "bev": x.dense().flatten(1, 2)}
 
 
@@ -61,6 +64,7 @@ class VoxelNeXt(Backbone):
             raise ValueError("kernels needs four numbers, and widths five of which the last two are equal")
         entries = [dilating(kernel, 2, kernel // 2) for kernel in (*kernels, kernels[3])]
         self.stages = _stages(self.in_channels, (*widths, widths[4]), entries, bias=True)
+        self.out_channels = out_channels
         self.out = nn.Sequential(
             SparseConv("conv_out.0", dilating(stride=1, dims=2), widths[3], out_channels, Norm("conv_out.1", EPS)),
             SparseConv("shared_conv.0", subm(3, dims=2), out_channels, out_channels, Norm("shared_conv.1"), bias=True),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import Mapping, Sequence
 
 import numpy as np
 
@@ -10,12 +10,18 @@ from sparsebench.common.frame import Frame
 from sparsebench.common.parity import row_order
 
 SAME_PLACE_M = 25.0  # PointNetVLAD's threshold for a correct retrieval
+KEYS = {"retrieval": "{}", "segmentation": "{}.feats", "detection": "{}.boxes"}  # the array that each task reads
+
+BOX = ("sample", "class", "score", "x", "y", "z", "length", "width", "height", "heading", "vx", "vy")
+LABEL, SCORE, CENTRE, SIZE, HEADING = 1, 2, slice(3, 6), slice(6, 9), 9
+# Two boxes are the same within these. The distance is half of nuScenes' strictest, and under half of a head's cell.
+SAME_CENTRE_M, SAME_SIZE, SAME_HEADING, SAME_SCORE = 0.25, 0.1, 0.1, 0.05
 
 
 def decisions(kind: str, output: str, outputs: Mapping[str, np.ndarray], frame: Frame) -> np.ndarray:
-    """A frame's label for each point, or its descriptor for each sample."""
-    if kind == "retrieval":
-        return outputs[output].astype(np.float64)
+    """A frame's label for each point, its descriptor for each sample, or its boxes."""
+    if kind != "segmentation":
+        return outputs[KEYS[kind].format(output)].astype(np.float64)
     labels = np.empty(len(frame.coords), np.int32)
     labels[row_order(frame.coords)] = outputs[f"{output}.feats"].argmax(1)[row_order(outputs[f"{output}.coords"])]
     return labels[frame.point_rows]
@@ -33,6 +39,35 @@ def _miou(predicted: np.ndarray, truth: np.ndarray) -> float:
     predicted, truth = predicted[truth >= 0], truth[truth >= 0]
     ious = [np.sum((predicted == c) & (truth == c)) / np.sum((predicted == c) | (truth == c)) for c in np.unique(truth)]
     return float(np.mean(ious))
+
+
+def detection(ours: Sequence[np.ndarray], oracle: Sequence[np.ndarray]) -> dict[str, float]:
+    """Given each frame's boxes. Agreement is the share of both sides' boxes that have their like on the other."""
+    distances = np.concatenate([_matches(*frame) for frame in zip(ours, oracle)])
+    found, expected = (sum(map(len, side)) for side in (ours, oracle))
+    scores = {"oracle_boxes": float(expected)}
+    if found + expected:
+        scores["box_agreement"] = 2 * len(distances) / (found + expected)
+    if len(distances):
+        scores["centre_error_m"] = float(distances.max())
+    return scores
+
+
+def _matches(ours: np.ndarray, oracle: np.ndarray) -> np.ndarray:
+    """The distances between the centres of pairs of like boxes. No box is in two pairs."""
+    distances, free = [], np.ones(len(oracle), bool)
+    for box in ours:
+        gaps = np.abs(oracle - box)
+        apart = np.linalg.norm(gaps[:, CENTRE], axis=1)
+        alike = free & ~gaps[:, :SCORE].any(1) & (gaps[:, SCORE] <= SAME_SCORE) & (apart <= SAME_CENTRE_M)
+        alike &= (gaps[:, SIZE] <= SAME_SIZE * oracle[:, SIZE]).all(1) & (
+            np.cos(gaps[:, HEADING]) >= np.cos(SAME_HEADING)
+        )
+        if alike.any():
+            nearest = np.where(alike, apart, np.inf).argmin()
+            free[nearest] = False
+            distances.append(apart[nearest])
+    return np.array(distances)
 
 
 def retrieval(ours: np.ndarray, oracle: np.ndarray, positions: np.ndarray | None) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Parity: whether two sets of network outputs are the same answer.
 
-Outputs are named arrays: `NAME.coords` and `NAME.feats` for a sparse one, `NAME` for a dense one.
+Outputs are named arrays: `NAME.coords` and `NAME.feats` for a sparse one, `NAME` for a dense one. `NAME.boxes` holds
+decoded boxes. A rounding error can tip their selection, so they are left to task-level agreement.
 """
 
 from __future__ import annotations
@@ -51,7 +52,9 @@ def worst(checks: list[Parity]) -> Parity:
 
 
 def output_names(outputs: Mapping[str, np.ndarray]) -> list[str]:
-    return [key[: -len(".feats")] if key.endswith(".feats") else key for key in outputs if not key.endswith(".coords")]
+    """Of those that parity applies to."""
+    keys = [key for key in outputs if not key.endswith((".coords", ".boxes"))]
+    return [key[: -len(".feats")] if key.endswith(".feats") else key for key in keys]
 
 
 def row_order(coords: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ class Input(Strict):
 
 
 class Task(Strict):
-    kind: Literal["segmentation", "retrieval"]
+    kind: Literal["segmentation", "retrieval", "detection"]
     output: str
 
 

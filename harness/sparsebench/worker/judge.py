@@ -27,7 +27,7 @@ class Judge:
         parity = compare(actual, expected, self.tolerance)
         if self.task and frame not in self.decisions and parity.rel_l2 is not None:
             kind, output = self.task["kind"], self.task["output"]
-            if (output if kind == "retrieval" else f"{output}.feats") not in expected:
+            if agreement.KEYS[kind].format(output) not in expected:
                 raise InputError(f"task.output: the backbone returns no {kind} output named {output}")
             ours, oracle = (agreement.decisions(kind, output, side, self.frames[frame]) for side in (actual, expected))
             self.decisions[frame] = ours, oracle
@@ -37,7 +37,10 @@ class Judge:
         """Agreement with the oracle over all frames, from the timed passes' own outputs."""
         if not self.task or len(self.decisions) < len(self.frames):
             return {}
-        ours, oracle = (np.concatenate(side) for side in zip(*(self.decisions[i] for i in range(len(self.frames)))))
+        sides = list(zip(*(self.decisions[i] for i in range(len(self.frames)))))
+        if self.task["kind"] == "detection":
+            return agreement.detection(*sides)
+        ours, oracle = map(np.concatenate, sides)
         if self.task["kind"] == "retrieval":
             return agreement.retrieval(ours, oracle, None if positions is None else np.array(positions))
         labels = [frame.labels for frame in self.frames if frame.labels is not None]

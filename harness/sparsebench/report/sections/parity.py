@@ -17,7 +17,11 @@ SCORES = {
     "neighbour_agreement": "Neighbour agreement",
     "recall_at_1": "Recall@1",
     "reference_recall_at_1": "Oracle's recall@1",
+    "box_agreement": "Box agreement",
+    "centre_error_m": "Largest centre error, m",
+    "oracle_boxes": "Oracle's boxes",
 }
+FORMATS = {"centre_error_m": ".1e", "oracle_boxes": ",.0f"}
 
 
 def parity(study: Study) -> Section:
@@ -81,7 +85,10 @@ def _scores(study: Study) -> Iterator[Row]:
             yield {
                 **study.row(one.record, one.case),
                 "Weights": one.record.workload.weights or "untrained",
-                **{SCORES.get(name, name): Cell(f"{score:.4f}", score) for name, score in one.case.task.items()},
+                **{
+                    SCORES.get(name, name): Cell(format(score, FORMATS.get(name, ".4f")), score)
+                    for name, score in one.case.task.items()
+                },
             }
 
 

@@ -1,0 +1,3 @@
+extends: pillarnet18
+title: PillarNet-vgg (our reading)
+network: {blocks: [1, 2, 2, 2], residual: false}
