@@ -117,6 +117,7 @@ class Process(Part):
     kernel_map_ms: list[float] = Field(default_factory=list)
     map_ms_by_layer: dict[str, float] = Field(default_factory=dict)
     layer_ms: dict[str, float] = Field(default_factory=dict)
+    part_ms: dict[str, float] = Field(default_factory=dict)  # of a whole model, in order
     energy: Energy | None = None
 
 

@@ -130,7 +130,9 @@ class Contestant:
 
     @_while_in
     def time_layers(self) -> None:
-        self.case["processes"][-1]["layer_ms"] = self.worker.call("layer_times", frame=self.job["typical_frame"])
+        process, frame = self.case["processes"][-1], self.job["typical_frame"]
+        process["layer_ms"] = self.worker.call("layer_times", frame=frame)
+        process["part_ms"] = self.worker.call("part_times", frame=frame)
 
     @_while_in
     def measure_energy(self) -> None:

@@ -19,7 +19,7 @@ from sparsebench.common.frame import Frame, batch, thinned
 from sparsebench.common.parity import TOLERANCES
 from sparsebench.common.task import ORACLE, EngineTask, NetworkTask
 from sparsebench.common.voxels import VoxelSpec, voxelise
-from sparsebench.worker import checkpoint, conformance, diagnosis, memory, profile
+from sparsebench.worker import checkpoint, conformance, diagnosis, memory, parts, profile
 from sparsebench.worker.burst import Burst
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.device import check_cuda
@@ -126,6 +126,9 @@ class Session:
 
     def layer_times(self, frame: int) -> dict[str, float]:
         return profile.layer_times(self.network, self.uploaded[frame])
+
+    def part_times(self, frame: int) -> dict[str, float]:
+        return parts.part_times(self.network, self.uploaded[frame])
 
     def dense_gflops(self) -> float:
         return profile.dense_gflops(self.adapter)

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from sparsebench.analysis.results import conditions
 from sparsebench.analysis.standings import grouped, machine
 from sparsebench.records import Record
-from sparsebench.report.content import Chart, Plot, Section, Series, section
-from sparsebench.report.study import MOST_PANELS, Study
+from sparsebench.report.content import Chart, Look, Plot, Section, Series, section
+from sparsebench.report.study import MARKERS, MOST_PANELS, Study
 
-AXES = {"voxel_size": "voxel size", "batch": "batch size", "threads": "thread count", "points": "point count"}
+AXES = {
+    "voxel_size": "voxel size",
+    "batch": "batch size",
+    "threads": "thread count",
+    "points": "point count",
+    "range": "range in metres",
+}
 MOST_TICKS = 5
+NETWORK_COLOURS = ("#1f2a3a", "#a8763e", "#8494a8")  # none of them an engine's
 
 
 def _sweep(record: Record) -> tuple[str, float]:
@@ -52,7 +60,24 @@ def scaling(study: Study) -> Section:
             [_plot(study, curve) for curve in drawn],
             study.legend(record for curve in drawn for record in curve),
         ),
+        _networks(study, [curve for curve in drawn if _sweep(curve[0])[0] == "range"]),
     )
+
+
+def _networks(study: Study, ranged: list[list[Record]]) -> Chart:
+    """A panel for each engine, with a line for each network. A dense grid grows with the square of the range."""
+    panels, looks = [], dict[str, Look]()
+    for rivals in grouped(ranged, lambda curve: (machine(curve[0]), curve[0].precision, curve[0].threads)):
+        plots = [_plot(study, curve) for curve in rivals] if len(rivals) > 1 else []
+        for plot in plots:
+            number = len(looks)
+            look = Look(NETWORK_COLOURS[number % len(NETWORK_COLOURS)], MARKERS[number % len(MARKERS)])
+            looks.setdefault(plot.title, look)
+        for engine, look in study.legend(record for curve in rivals for record in curve).items():
+            lines = [replace(one, look=looks[plot.title]) for plot in plots for one in plot.series if one.look == look]
+            panels += [replace(plots[0], title=engine, series=lines)] if lines else []
+    caption = "The same medians, with the networks side by side. They are measured one after another, not in turns."
+    return Chart("range", caption, panels[-MOST_PANELS:], looks)
 
 
 def _plot(study: Study, curve: list[Record]) -> Plot:

@@ -1,19 +1,22 @@
-"""Where the time goes: by stage, by kernel map and by layer."""
+"""Where the time goes: by stage, by a model's own parts, by kernel map and by layer."""
 
 from __future__ import annotations
 
+import itertools
+import statistics
 from collections.abc import Iterator
 
 from sparsebench.analysis.results import layer_times
 from sparsebench.analysis.stages import STAGES, gflops, stage_times
-from sparsebench.analysis.standings import Passed
+from sparsebench.analysis.standings import Passed, grouped
 from sparsebench.formatting import number
-from sparsebench.records import Record
+from sparsebench.records import Case, Record
 from sparsebench.report.content import Bar, Bars, Chart, Look, Plot, Row, Section, Series, section, table
-from sparsebench.report.study import Study
+from sparsebench.report.study import MOST_PANELS, Study
 
 # Told apart by lightness, and none of them an engine's colour.
 LOOKS = dict(zip(STAGES, map(Look, ("#c9b79c", "#1f2a3a", "#8494a8", "#6b5537", "#cfd6df")), strict=True))
+PART_COLOURS = ("#c9b79c", "#1f2a3a", "#8494a8", "#6b5537", "#cfd6df", "#a8763e", "#4d5d73")
 
 
 def time_spent(study: Study) -> Section:
@@ -34,6 +37,17 @@ def time_spent(study: Study) -> Section:
             (_row(study, one) for one in study.passed),
             "Where an engine's kernel maps could not be timed, they are inside its convolution time. GFLOP/s counts "
             "useful work only, two operations for each pair of sites and pair of channels, over the layers' time.",
+        ),
+        _parts_chart(study),
+        table(
+            "Parts",
+            (
+                {**study.row(one.record, one.case), **{f"{part} ms": ms for part, ms in times.items()}}
+                for one in study.passed
+                if (times := part_times(one.case))
+            ),
+            "From a pass of its own that waits for the device after each part. Kernel maps are in the part that builds "
+            "them.",
         ),
         Chart(
             "layers",
@@ -64,6 +78,26 @@ def _row(study: Study, one: Passed) -> Row:
         "GFLOP/s": gflops(sum(layer.flops for layer in layers), sum(times.get(layer.name, 0) for layer in layers)),
         "Host's dense GFLOP/s": one.case.dense_gflops,
     }
+
+
+def part_times(case: Case) -> dict[str, float]:
+    """By part, the median over processes."""
+    timed = [process.part_ms for process in case.processes if process.part_ms]
+    return {part: statistics.median(times[part] for times in timed) for part in (timed[0] if timed else ())}
+
+
+def _parts_chart(study: Study) -> Chart:
+    split = [(one, times) for one in study.passed if (times := part_times(one.case))]
+    panels = grouped(split, lambda pair: pair[0].record.id)[-MOST_PANELS:]
+    longest_first = sorted((times for panel in panels for _, times in panel), key=len, reverse=True)
+    names = dict.fromkeys(part for times in longest_first for part in times)
+    looks = dict(zip(names, map(Look, itertools.cycle(PART_COLOURS)), strict=False))
+
+    def bar(one: Passed, times: dict[str, float]) -> Bar:
+        return Bar(one.case.engine, f"{number(sum(times.values()))} ms", [(ms, looks[p]) for p, ms in times.items()])
+
+    bars = [Bars(study.names[panel[0][0].record.id], [bar(*pair) for pair in panel]) for panel in panels]
+    return Chart("parts", "A pass's time by the model's own parts. Each panel has its own scale.", bars, looks)
 
 
 def _series(study: Study, record: Record) -> Iterator[Series]:
