@@ -41,7 +41,7 @@ def oracle_python() -> Path:
         raise InputError(f"nothing can be checked without the {ORACLE} engine: {error}") from None
 
 
-def _oracle(workload: Workload, threads: int) -> Worker:
+def start_oracle(workload: Workload, threads: int) -> Worker:
     task = EngineTask(ORACLE, precision="fp64", threads=threads)
     return Worker(oracle_python(), load_engine(ORACLE, load_target("cpu")), task, workload.plugin)
 
@@ -60,7 +60,7 @@ def network_task(workload: Workload, weights_digest: str | None, from_points: bo
     key = digest(_network_digest(workload), weights_digest, checkpoint.prefix, checkpoint.layout, from_points)
     arrays = cache_dir() / "weights" / f"{key}.npz"
     if not arrays.exists():
-        with _oracle(workload, threads=1) as worker:
+        with start_oracle(workload, threads=1) as worker:
             try:
                 worker.receive()
                 worker.call(
@@ -96,7 +96,7 @@ def ensure_references(
 
 
 def _compute(workload: Workload, network: NetworkTask, missing: list[tuple[Path, Path]], threads: int) -> None:
-    with _oracle(workload, threads) as worker:
+    with start_oracle(workload, threads) as worker:
         try:
             worker.receive()
             sizes = worker.call("load", network=asdict(network))

@@ -8,6 +8,7 @@ from typing import Any
 
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import Engine, load_engine
+from sparsebench.config.maps import MapSettings
 from sparsebench.config.request import Request
 from sparsebench.config.schema import Strict
 from sparsebench.config.suite import Published, Schedule, Suite, load_suite
@@ -36,6 +37,7 @@ class Job(Strict):
     sweep: tuple[str, float] | None
     reduced: bool  # the suite shrank the simulated frames
     published: Published | None
+    map: MapSettings | None = None
 
     @property
     def label(self) -> str:
@@ -82,6 +84,7 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
                     sweep=sweep,
                     reduced=reduced,
                     published=suite.published,
+                    map=suite.map,
                 )
                 for precision in request.precision or suite.precisions or target.precisions
             ]

@@ -1,5 +1,5 @@
 description: Single layers by kind, kernel and channels, on a full-size street scan
-engines: [reference, spconv, minkowski, torchsparse, spconv-triton]
+engines: [reference, native, spconv, minkowski, torchsparse, spconv-triton]
 workloads:
   - {extends: layer, name: subm-k1-c64, network: {kernel: 1}, voxels: {features: 64}}
   - {extends: layer, name: subm-k3-c16, voxels: {features: 16}}

@@ -1,5 +1,5 @@
 description: Scaling with voxel size, batch size, threads and points, one at a time
-engines: [reference, spconv, minkowski]
+engines: [reference, native, spconv, minkowski]
 workloads: [minkunet34, voxelnext]
 frames: 2
 sweep:

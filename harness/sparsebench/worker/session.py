@@ -19,7 +19,7 @@ from sparsebench.common.frame import Frame, batch, thinned
 from sparsebench.common.parity import TOLERANCES
 from sparsebench.common.task import ORACLE, EngineTask, NetworkTask
 from sparsebench.common.voxels import VoxelSpec, voxelise
-from sparsebench.worker import checkpoint, conformance, diagnosis, memory, parts, profile
+from sparsebench.worker import checkpoint, conformance, diagnosis, memory, parts, profile, tiles
 from sparsebench.worker.burst import Burst
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.device import check_cuda
@@ -162,6 +162,9 @@ class Session:
     def infer(self, frame: str, output: str) -> None:
         outputs = self.network.run(self.network.upload(Frame.load(frame)), everything=True)
         save_arrays(Path(output), to_arrays(outputs))
+
+    def segment(self, frame: str, name: str, output: str) -> dict[str, Any]:
+        return tiles.segment(self.network, Frame.load(frame), name, Path(output))
 
     def reference_outputs(self, frame: str, output: str) -> list[dict[str, Any]]:
         outputs, layers = profile.run_and_count(self.network, self.network.upload(Frame.load(frame)))
