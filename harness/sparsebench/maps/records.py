@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -31,6 +30,7 @@ class MapMemory(Part):
     driver_mb: float
     worker_mb: float
     device_mb: float | None = None
+    oracle_mb: float | None = None  # what checking took beside them
 
     @property
     def total_mb(self) -> float:
@@ -54,8 +54,6 @@ class MapCase(Part):
 
 
 class MapRecord(Part):
-    SUFFIX: ClassVar = ".jsonl"  # one line of JSON, which readers of latency records pass over
-
     format_version: int = FORMAT_VERSION
     id: str
     identity: str

@@ -13,15 +13,13 @@ from sparsebench.common.errors import InputError
 from sparsebench.locations import PACKAGE, REPORTS, RESULTS
 
 PAGE, TWIN, FIGURES, STAMP = "index.html", "report.md", "figures", ".rendered.json"
-SOURCES = ("report/**/*.py", "report/templates/*", "analysis/*.py", "formatting.py", "records.py")
+SOURCES = ("report/**/*.py", "report/templates/*", "analysis/*.py", "formatting.py", "**/records.py")
 
 
 def is_current() -> bool:
-    from sparsebench.store import own_paths
-
     stamp, files = _last_rendering(REPORTS)
     try:
-        return stamp == _stamp(own_paths(RESULTS), None) and all((REPORTS / name).is_file() for name in files)
+        return stamp == _stamp(_paths(RESULTS), None) and all((REPORTS / name).is_file() for name in files)
     except InputError:  # there are no results
         return False
 
@@ -35,13 +33,12 @@ def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None
     from sparsebench.common.files import whole_file
     from sparsebench.report.pages import files_of
     from sparsebench.report.study import read_study
-    from sparsebench.store import own_paths
 
     def write(name: str, content: bytes) -> None:
         with whole_file(output / name) as file:
             file.write(content)
 
-    paths = own_paths(results)
+    paths = _paths(results)
     stamp = _stamp(paths, baseline)
     files = files_of(read_study(results, paths, baseline))
     _, earlier = _last_rendering(output)
@@ -54,6 +51,12 @@ def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None
             path.unlink()
     write(STAMP, json.dumps({"stamp": stamp, "files": sorted(files)}).encode())
     return output / PAGE
+
+
+def _paths(results: Path) -> list[Path]:
+    from sparsebench import store
+
+    return store.own_paths(results, (store.LATENCIES, store.MAPS))
 
 
 def _stamp(records: list[Path], baseline: str | None) -> str:

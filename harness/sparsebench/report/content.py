@@ -96,6 +96,7 @@ class Chart:
     caption: str
     panels: Sequence[Panel]
     legend: Mapping[str, Look]
+    origin: str = ""  # where it was measured, if not where the latencies were
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,3 @@ def span(interval: Interval) -> str:
 
 def ratio_cell(ratio: Interval) -> Cell:
     return Cell(f"{ratio.estimate:.2f}x ({bounds(ratio)}{', tie' * (1 in ratio)})", ratio.estimate)
-
-
-def pairs_text(facts: Mapping[str, object]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in facts.items())

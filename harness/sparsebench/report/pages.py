@@ -24,8 +24,14 @@ def files_of(study: Study) -> dict[str, bytes]:
     """By path within the report's folder."""
     sections = [section for build in SECTIONS if (section := build(study)).blocks]
     origin = _origin(study)
-    sheets = {b.name: drawing.draw(b, origin) for section in sections for b in section.blocks if isinstance(b, Chart)}
-    content = {"overview": overview(study), "verdicts": verdicts(study), "sections": sections, "sheets": sheets}
+    charts = [block for section in sections for block in section.blocks if isinstance(block, Chart)]
+    sheets = {chart.name: drawing.draw(chart, chart.origin or origin) for chart in charts}
+    content = {
+        "overview": overview(study) if study.records else [],
+        "verdicts": verdicts(study),
+        "sections": sections,
+        "sheets": sheets,
+    }
     files: dict[str, bytes] = {}
     for name, sheet in sheets.items():
         files |= {f"{FIGURES}/{name}.svg": sheet.svg, f"{FIGURES}/{name}.png": sheet.png}

@@ -12,6 +12,7 @@ from sparsebench.analysis.history import History, histories
 from sparsebench.analysis.results import label
 from sparsebench.analysis.standings import Passed, current, grouped, question, ranking
 from sparsebench.common.errors import InputError
+from sparsebench.maps.records import MapRecord
 from sparsebench.records import Case, Record
 from sparsebench.report.content import Cell, Look, Row
 
@@ -36,6 +37,7 @@ DISTINCTIONS: tuple[Callable[[Record], str], ...] = (
 class Study:
     left_out: int  # current, but beyond MOST_RECORDS
     records: list[Record]
+    maps: list[MapRecord]
     histories: list[History]
     baseline: str | None
     rankings: dict[str, list[Passed]]  # by record id, as are names
@@ -68,8 +70,11 @@ class Study:
 
 
 def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
-    outlines = {record.id: (path, _outline(record)) for path in paths for record in store.load([path])}
-    if not outlines:
+    map_paths = {path for path in paths if path.suffix == store.MAPS}
+    outlines = {one.id: (path, _outline(one)) for path in paths if path not in map_paths for one in store.load([path])}
+    newest = {(one.setting(), one.tile_m): one for one in store.load_as(MapRecord, map_paths)}
+    maps = sorted(newest.values(), key=lambda one: one.created)[-MOST_RECORDS:]
+    if not outlines and not maps:
         raise store.all_damaged(root)
     everything = sorted((record for _, record in outlines.values()), key=lambda record: record.created)
     latest = current(everything)
@@ -81,10 +86,12 @@ def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
     # By first appearance, so that a later run does not recolour the engines; those still shown choose first.
     seen = dict.fromkeys(case.engine for record in everything for case in record.cases)
     order = sorted(seen, key=lambda engine: engine not in engines)
+    order = list(dict.fromkeys([*order, *(case.engine for record in maps for case in record.cases)]))
     asked = set(map(question, records))
     return Study(
         left_out=len(latest) - len(records),
         records=records,
+        maps=sorted(maps, key=lambda one: (one.target, one.workload.name, one.map.points, one.voxel_m, one.tile_m)),
         histories=histories(record for record in everything if question(record) in asked),
         baseline=baseline,
         rankings={record.id: ranking(record, baseline) for record in records},

@@ -1,14 +1,28 @@
 """The sections that follow the answers, in order. One that has no data has no blocks."""
 
-from sparsebench.report.sections import history, inputs, memory, parity, scaling, speed, stack, targets, time_spent
+from sparsebench.report.sections import (
+    energy,
+    history,
+    inputs,
+    maps,
+    memory,
+    parity,
+    scaling,
+    speed,
+    stack,
+    targets,
+    time_spent,
+)
 
 SECTIONS = (
     speed.latency,
     speed.published,
     time_spent.time_spent,
     memory.memory,
+    energy.energy,
     parity.parity,
     scaling.scaling,
+    maps.maps,
     history.history,
     targets.targets,
     inputs.inputs,
