@@ -201,7 +201,7 @@ def test_the_published_example_is_not_the_users_data():
 def test_superseded_records_are_not_parsed(monkeypatch):
     paths = save(RESULTS, *(record(case(f"a@{day}", 10 + day), case("b", 15), day=day) for day in range(20)))
     parsed, parse = [], store._parse
-    monkeypatch.setattr(store, "_parse", lambda path: parsed.append(path) or parse(path))
+    monkeypatch.setattr(store, "_parse", lambda kind, path: parsed.append(path) or parse(kind, path))
     assert best() == [["b"]]
     assert parsed == paths[-1:]
 

@@ -23,6 +23,7 @@ class Cloud:
     format: str = ""
     dropped: int = 0
     intensity_max: float | None = None
+    gaps: np.ndarray | None = None  # the rows of the file that were dropped
 
     def select(self, mask_or_indices: np.ndarray) -> Cloud:
         return replace(

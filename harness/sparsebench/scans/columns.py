@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -113,7 +114,7 @@ def build_cloud(columns: dict[str, np.ndarray], description: str) -> Cloud:
     if "intensity" in numeric:
         intensity_max = _full_scale(attributes["intensity"], numeric["intensity"].dtype)
     cloud = Cloud(xyz, attributes, labels, description, total - kept, intensity_max)
-    return cloud if kept == total else cloud.select(finite)
+    return cloud if kept == total else replace(cloud.select(finite), gaps=np.flatnonzero(~finite))
 
 
 def _as_feature(values: np.ndarray) -> np.ndarray:
