@@ -5,7 +5,7 @@ from __future__ import annotations
 import typer
 
 from sparsebench import terminal
-from sparsebench.cli import ahead, compare, doctor, infer, inspect, listing, recommend, results, run
+from sparsebench.cli import ahead, compare, doctor, infer, inspect, listing, maps, recommend, results, run
 
 app = typer.Typer(
     help="Benchmark sparse-convolution engines on the same networks. A speed counts only if the answer was right.",
@@ -27,6 +27,7 @@ for command in (
     ahead.pack,
 ):
     app.command()(command)
+app.command("map")(maps.segment_map)
 app.command("list")(listing.list_all)
 
 

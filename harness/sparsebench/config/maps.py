@@ -16,6 +16,6 @@ class MapSettings(Strict):
     points: Annotated[PositiveInt, Field(le=MAX_SIMULATED_POINTS)] = 1_000_000  # where the map is simulated
     tile: OneOrMore[PositiveFloat] = Field(default_factory=list)  # metres; each is a measurement of its own
     halo: NonNegativeFloat | None = None
-    check: PositiveInt = 2  # tiles that the oracle computes too
+    check: PositiveInt | None = None  # tiles that the oracle computes too; all of them, unless given
     untiled: bool = False
-    local_xy: bool = False
+    local_xy: bool | None = None  # by default, where the map is wider than a scan

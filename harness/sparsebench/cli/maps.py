@@ -1,0 +1,130 @@
+"""`sparsebench map`."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from sparsebench import terminal
+from sparsebench.cli import options
+from sparsebench.cli.infer import ENGINE_FAILED
+
+if TYPE_CHECKING:
+    from sparsebench.maps.records import MapRecord
+
+
+def segment_map(
+    name: Annotated[str, typer.Argument(metavar="WORKLOAD")],
+    input: Annotated[
+        list[str] | None, Option(metavar="PATH", help="The map: a file, a folder or a glob; repeatable.")
+    ] = None,
+    points: Annotated[int | None, Option(metavar="N", help="Simulate a map of this many points instead.")] = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="Save the labels: .npy, or .ply with points.")] = None,
+    engine: Annotated[str, Option(metavar="NAME[@VERSION]")] = "reference",
+    tile: Annotated[float | None, Option(metavar="METRES", help="A tile's side (default: 512 voxels).")] = None,
+    halo: Annotated[float | None, Option(metavar="METRES", help="Context around it (default: 64 voxels).")] = None,
+    voxel_size: Annotated[float | None, Option(metavar="METRES", help="In place of the workload's.")] = None,
+    check: Annotated[
+        int | None, Option(metavar="N", help="Check only N tiles against float64, and run the others twice.")
+    ] = None,
+    untiled: Annotated[bool, Option("--untiled", help="Compare with one pass over the whole map.")] = False,
+    local_xy: Annotated[
+        bool | None,
+        Option("--local-xy/--map-xy", help="Where the features x and y count from (default: local, past 120 m)."),
+    ] = None,
+    weights: options.Weights = None,
+    target: options.Target = "cpu",
+    precision: options.Precision = "fp32",
+    threads: options.Threads = None,
+    columns: options.Columns = None,
+    dtype: options.Dtype = None,
+    poses: Annotated[str | None, Option(metavar="FILE", help="A pose for each file, to place it in the map.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Label every point of a large cloud, in tiles. The same command resumes a run that was stopped."""
+    flags = dict(locals())
+    request = options.as_request({**flags, "scan": input})
+    from sparsebench.common.errors import InputError
+    from sparsebench.config.engine import load_engine
+    from sparsebench.config.maps import MapSettings
+    from sparsebench.config.schema import validated
+    from sparsebench.config.sweeps import swept
+    from sparsebench.config.target import load_target
+    from sparsebench.config.workload import load_workload
+    from sparsebench.maps.job import MapJob
+    from sparsebench.maps.labels import check_output
+    from sparsebench.maps.measure import Measurement
+    from sparsebench.places import place_of
+    from sparsebench.plan import with_flags
+
+    hardware, workload = load_target(target), with_flags(load_workload(name), request)
+    if bool(workload.input.scans) == (points is not None):
+        raise InputError("give either --input, for a map of your own, or --points, for a simulated one")
+    given = {key: flags[key] for key in MapSettings.model_fields if flags[key] is not None}
+    job = MapJob(
+        command=shlex.join(["sparsebench", *sys.argv[1:]]),
+        workload=workload if voxel_size is None else swept(workload, "voxel_size", voxel_size),
+        engines=[load_engine(engine, hardware)],
+        target=hardware,
+        precision=precision,
+        threads=threads or hardware.threads,
+        settings=validated(MapSettings, given, "the command line"),
+    )
+    measurement = Measurement(job)
+    if output:
+        others = (Path(path).expanduser() for path in (workload.checkpoint.path, workload.input.poses) if path)
+        check_output(output, [*measurement.source.files, *others])
+    with place_of(hardware).held(exclusive=True):
+        record = measurement.measure(tile, output)
+    if as_json:
+        print(record.model_dump_json())
+    else:
+        print_maps([record])
+    if record.cases[0].status != "ok":
+        if output:
+            terminal.say(f"{output} was not written{', and still holds what it did before' * output.exists()}")
+        raise typer.Exit(ENGINE_FAILED)
+
+
+def conclude(records: list[MapRecord]) -> None:
+    """How a suite of maps ends."""
+    from sparsebench import report
+    from sparsebench.cli.tables import print_line
+
+    page = report.ensure()  # first, so that a closed pipe cannot cost the report
+    print_maps(records)
+    print_line(f"\nReport: {page.absolute()}")
+
+
+def print_maps(records: list[MapRecord]) -> None:
+    from sparsebench.cli.tables import print_line, print_table
+
+    cases = [(record, case) for record in records for case in record.cases]
+    rows = [
+        (
+            record.workload.name,
+            case.engine,
+            case.status,
+            *(f"{length:g}" for length in (record.voxel_m, record.tile_m, record.halo_m)),
+            f"{record.points_per_s(case):,.0f}" if case.status == "ok" else "-",
+            f"{case.memory.total_mb:,.0f}" if case.memory else "-",
+            "-" if case.agreement is None else f"{case.agreement:.2%}",
+            f"{case.parity.passes} of {record.map.tiles}" if case.parity else "-",
+        )
+        for record, case in cases
+    ]
+    lengths, figures = ("voxel m", "tile m", "halo m"), ("points/s", "peak MB", "as untiled", "tiles checked")
+    print_table(("workload", "engine", "status", *lengths, *figures), rows, left=3)
+    for line in dict.fromkeys(f"{case.engine}: {case.status}: {case.reason}" for _, case in cases if case.reason):
+        print_line(line)
+    if any(case.checked_voxels != case.voxels for _, case in cases):
+        print_line(
+            "Only some tiles were checked against float64. The others were run twice, and agreed with themselves."
+        )
+    if any(record.workload.weights is None for record in records):
+        print_line("The weights are seeded and untrained, so the labels mean nothing; --weights takes a checkpoint.")

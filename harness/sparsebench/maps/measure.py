@@ -1,0 +1,157 @@
+"""A map job from start to stored records."""
+
+from __future__ import annotations
+
+import shutil
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from filelock import FileLock
+
+from sparsebench import __version__, store, terminal
+from sparsebench.analysis.caveats import counted
+from sparsebench.common.errors import InputError
+from sparsebench.common.task import ORACLE, NetworkTask
+from sparsebench.config.engine import Engine
+from sparsebench.digests import digest
+from sparsebench.environments.build import Unavailable
+from sparsebench.environments.probe import ensure_environment
+from sparsebench.locations import cache_dir
+from sparsebench.maps import labels, memory
+from sparsebench.maps.bins import ensure_bins
+from sparsebench.maps.checks import Checker
+from sparsebench.maps.job import MapJob
+from sparsebench.maps.records import MapCase, MapFacts, MapRecord, MapWorkload
+from sparsebench.maps.source import find_map
+from sparsebench.maps.tiled import Tiled
+from sparsebench.maps.tiling import aligned_tiling
+from sparsebench.maps.untiled import Untiled, one_pass
+from sparsebench.oracle import network_task
+from sparsebench.places import place_of
+from sparsebench.plan import weights_digest
+from sparsebench.process import WorkerFailed
+from sparsebench.records import Stack, Status
+from sparsebench.sources import code_digest, plugin_digest
+from sparsebench.station.service import new_id
+
+SENSOR_RANGE_M = 120  # past this, x and y are not what a network saw in single scans
+
+
+class Measurement:
+    """Call `measure` with the target's machine held."""
+
+    def __init__(self, job: MapJob) -> None:
+        self.job, self.source = job, find_map(job.workload.input, job.settings.points)
+        self.weights, self.host = weights_digest(job.workload), place_of(job.target).host()
+        self.stacks = {engine.name: self._stack(engine) for engine in job.engines}
+        self._untiled: dict[str, Untiled | None] = {}
+
+    def _stack(self, engine: Engine) -> Stack | Unavailable:
+        try:
+            return ensure_environment(engine, self.job.target).stack
+        except Unavailable as error:
+            return error
+
+    @cached_property
+    def network(self) -> NetworkTask:
+        return network_task(self.job.workload, self.weights)
+
+    def identity(self, tile_m: float | None) -> str:
+        """A hash of all that determines the result. Where its files lie is no part of it."""
+        job = self.job
+        plugins = [job.workload.plugin, ("adapters", ORACLE), *(engine.plugin for engine in job.engines)]
+        return digest(
+            job.workload.model_dump(exclude={"input": {"scans", "poses"}, "checkpoint": {"path"}}),
+            [self.source.content, self.weights, tile_m, job.settings.model_dump(exclude={"tile"})],
+            [job.engines, job.target.model_dump(exclude={"ssh", "card"}), job.precision, job.threads, self.host],
+            [code_digest(), *(plugin_digest(*plugin) for plugin in plugins)],
+            [stack if isinstance(stack, Stack) else None for stack in self.stacks.values()],
+        )
+
+    def measure(self, tile_m: float | None, output: Path | None = None) -> MapRecord:
+        """What is done stays in the cache until the record is stored, or for as long as an engine crashes."""
+        job, identity = self.job, self.identity(tile_m)
+        scratch = cache_dir() / "maps" / identity
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(scratch.with_suffix(".lock")), Checker(job, self.network) as checker:
+            tiling = aligned_tiling(tile_m, job.settings.halo, job.cell_m, checker.stride())
+            memory.reset_peak()
+            try:
+                bins = ensure_bins(self.source, job.workload, tiling, scratch / "bins")
+                job.check_size(bins.index.points)
+            except InputError:
+                shutil.rmtree(scratch)
+                raise
+            wide = bins.index.reach_m > SENSOR_RANGE_M
+            tiled = Tiled(job, checker, bins, wide if job.settings.local_xy is None else job.settings.local_xy)
+            facts = self._facts(tiled)
+            size = f"{facts.points:,} points in {counted(facts.tiles, 'tile')} of {tiling.side * job.cell_m:g} m"
+            terminal.say(f"{job.workload.name} at {job.cell_m:g} m: {size}")
+            for note in facts.notes:
+                terminal.say(f"note: {note}")
+            cases = [self._case(tiled, one, scratch / str(i), output) for i, one in enumerate(job.engines)]
+            record = self._record(identity, tiled, facts, cases)
+            store.add(record)
+            if not any(case.status in ("crashed", "timeout", "out_of_memory") for case in cases):
+                shutil.rmtree(scratch)
+        return record
+
+    def _facts(self, tiled: Tiled) -> MapFacts:
+        index, notes = tiled.bins.index, list(tiled.bins.index.notes)
+        if tiled.local_xy and {"x", "y"} & set(tiled.bins.voxels.features):
+            notes.append("the features x and y count from each tile's middle, as if the sensor stood there")
+        return MapFacts(
+            name=self.source.name,
+            digest=self.source.content,
+            simulated=not self.source.files,
+            points=index.points,
+            tiles=len(index.tiles),
+            notes=notes,
+        )
+
+    def _case(self, tiled: Tiled, engine: Engine, directory: Path, output: Path | None) -> MapCase:
+        stack = self.stacks[engine.name]
+        if isinstance(stack, Unavailable):
+            return MapCase(engine=engine.name, status="unavailable", reason=str(stack))
+        case = MapCase(engine=engine.name, stack=stack)
+        memory.reset_peak()
+        try:
+            merged = tiled.run(engine, directory, case)
+        except WorkerFailed as failure:
+            return MapCase(engine=engine.name, stack=stack, status=cast(Status, failure.status), reason=failure.reason)
+        if output:
+            labels.write(output, merged, tiled.bins)
+        if self.job.settings.untiled and engine.name not in self._untiled:
+            self._untiled[engine.name] = one_pass(tiled.bins, engine, tiled.checker)
+        if whole := self._untiled.get(engine.name):
+            case.agreement, case.untiled_worker_mb = float(np.mean(merged["label"] == whole.labels)), whole.worker_mb
+        return case
+
+    def _record(self, identity: str, tiled: Tiled, facts: MapFacts, cases: list[MapCase]) -> MapRecord:
+        job, workload, bins = self.job, self.job.workload, tiled.bins
+        return MapRecord(
+            id=new_id(),
+            identity=identity,
+            created=datetime.now(UTC),
+            sparsebench_version=__version__,
+            code=code_digest(),
+            command=job.command,
+            target=job.target.name,
+            host=self.host,
+            workload=MapWorkload(
+                name=workload.name,
+                weights=workload.checkpoint.path and Path(workload.checkpoint.path).name,
+                digest=digest(workload.backbone, workload.network, workload.voxels.features, self.weights),
+            ),
+            map=facts,
+            voxel_m=job.cell_m,
+            tile_m=round(bins.tiling.side * job.cell_m, 6),
+            halo_m=round(bins.tiling.halo * job.cell_m, 6),
+            local_xy=tiled.local_xy,
+            precision=job.precision,
+            threads=job.threads,
+            cases=cases,
+        )

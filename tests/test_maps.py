@@ -1,0 +1,192 @@
+"""Large maps: tiles give the labels of one pass, only checked runs have a speed, and a killed run resumes."""
+
+import shutil
+import time
+
+import laspy
+import numpy as np
+import pytest
+from plyfile import PlyData
+
+from sparsebench import store
+from sparsebench.locations import cache_dir
+from sparsebench.maps import labels
+from sparsebench.maps.records import MapRecord
+from sparsebench.maps.tiling import Tiling, aligned_tiling, around
+from sparsebench.simulator.town import simulate_map
+
+
+def terrain(count=6000, seed=0):
+    """x, y, z and intensity of a rough hillside, 24 m wide, around the origin."""
+    random = np.random.default_rng(seed)
+    xy = random.uniform(-12, 12, (count, 2))
+    z = np.sin(xy[:, 0]) + np.cos(xy[:, 1] / 2) + random.normal(0, 0.1, count)
+    return np.column_stack([xy, z, random.random(count)]).astype(np.float32)
+
+
+def segment(project, *flags, workload="tiny-unet", code=0):
+    return MapRecord(**project.json("map", workload, *flags, code=code))
+
+
+def stored(project):
+    return store.load_as(MapRecord, (project.path / "results").rglob("*.jsonl"))
+
+
+def test_with_a_halo_beyond_the_networks_reach_tiles_give_the_scores_of_one_pass(project):
+    points = terrain()
+    points[:2500].tofile(project.path / "part1.bin")
+    points[2500:].tofile(project.path / "part2.bin")
+    points.tofile(project.path / "whole.bin")
+    flags = ["--input", "part*.bin", "--tile", 6.3, "--halo", 3.6, "--engine", "spconv"]
+    record = segment(project, *flags, "--untiled", "--check", 3, "--output", "labels.ply")
+    project.cli("infer", "tiny-unet", "--input", "whole.bin", "--output", "whole.npz")
+
+    whole, ours = np.load(project.path / "whole.npz"), PlyData.read(project.path / "labels.ply")["vertex"]
+    logits = dict(zip(map(tuple, whole["logits.coords"][:, 1:]), whole["logits.feats"], strict=True))
+    scores = np.exp([logits[tuple(cell)] for cell in np.floor(points[:, :3] / 0.25)])
+    assert len(set(ours["label"])) > 2
+    np.testing.assert_array_equal(ours["label"], scores.argmax(1))
+    np.testing.assert_allclose(ours["confidence"], scores.max(1) / scores.sum(1), rtol=1e-5)
+    np.testing.assert_array_equal(np.column_stack([ours[axis] for axis in "xyz"]), points[:, :3])
+
+    case = record.cases[0]
+    assert (record.tile_m, record.halo_m, record.map.tiles, record.map.points) == (7, 4, 16, 6000)
+    assert (case.agreement, case.parity.passes) == (1, 3)
+    assert 0 < case.checked_voxels < case.voxels and case.memory.total_mb > 0 and record.points_per_s(case) > 0
+    assert stored(project) == [record]
+    assert not (cache_dir() / "maps" / record.identity).exists()
+
+
+def test_tiles_shares_sum_to_one_and_the_outer_halo_has_none():
+    tiling, cells = Tiling(side=32, halo=16, stride=16), np.mgrid[-32:0, 64:96].reshape(2, -1).T
+    shares = {tile: tiling.weights(tile, cells) for tile in around((-1, 2))}
+    np.testing.assert_allclose(sum(shares.values()), 1)
+    assert cells[shares[0, 2] > 0, 0].min() == -4
+    assert aligned_tiling(10, 1, 0.05, 16) == Tiling(208, 32, 16)
+    assert aligned_tiling(12.8, 0, 0.05, 16) == Tiling(256, 0, 16)
+
+
+def test_where_tiles_meet_their_scores_are_averaged_by_weight(tmp_path):
+    opinions = {(0, 0): ([0.6, 0.4], [1, 0.75, 0]), (1, 0): ([0.1, 0.9], [0, 0.25, 1])}
+    paths = {tile: tmp_path / f"{tile[0]}.npz" for tile in opinions}
+    for tile, (scores, weights) in opinions.items():
+        np.savez(paths[tile], **labels.votes(np.arange(3), np.zeros(3, int), np.log([scores]), np.array(weights)))
+    merged = np.empty(3, labels.LABELLED)
+    labels.merge(paths, merged)
+    assert merged["label"].tolist() == [0, 1, 1]
+    np.testing.assert_allclose(merged["confidence"], [0.6, 0.525, 0.9], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("fault", "reason"), [("row", "worst row"), ("nan", "NaN")])
+def test_a_wrong_engine_gets_no_speed_and_writes_no_labels(project, fault, reason):
+    terrain(1500).tofile(project.path / "map.bin")
+    flags = ["--input", "map.bin", "--tile", 8, "--engine", project.faulty(fault, "final"), "--output", "labels.npy"]
+    record = segment(project, *flags, code=1)
+    case = record.cases[0]
+    assert (case.status, case.seconds, record.points_per_s(case)) == ("mismatch", {}, None)
+    assert reason in case.reason
+    assert not (project.path / "labels.npy").exists()
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_with_the_same_labels(project):
+    terrain(seed=time.time_ns()).tofile(project.path / "map.bin")
+    flags = ["--input", "map.bin", "--tile", 6, "--halo", 1, "--engine", project.faulty("slow", amount=0.2)]
+    first = segment(project, *flags, "--output", "first.npy")
+    process = project.start("map", "tiny-unet", *flags, "--output", "second.npy")
+    while len(list((cache_dir() / "maps" / first.identity).glob("0/*.json"))) < 4:
+        assert process.poll() is None
+        time.sleep(0.02)
+    process.kill()
+    process.communicate()
+    assert not (project.path / "second.npy").exists()
+    second = segment(project, *flags, "--output", "second.npy")
+
+    assert first.cases[0].resumed_tiles == 0 and 4 <= second.cases[0].resumed_tiles < second.map.tiles
+    assert second.cases[0].labels_digest == first.cases[0].labels_digest
+    assert second.cases[0].parity == first.cases[0].parity
+    np.testing.assert_array_equal(np.load(project.path / "second.npy"), np.load(project.path / "first.npy"))
+
+
+@pytest.mark.slow
+def test_a_suite_sweeps_tile_and_voxel_size_into_a_report_that_merges_by_copying(project):
+    terrain().tofile(project.path / "map.bin")
+    settings = {"tile": [4, 12], "halo": 0, "untiled": True}
+    suite = {"engines": ["reference"], "workloads": ["tiny-unet"], "sweep": {"voxel_size": [0.25, 0.5]}}
+    project.write("workloads/suites/tiles.yaml", {**suite, "map": settings})
+    project.run("--scan", "map.bin", suite="tiles")
+    agreement = {(record.voxel_m, record.tile_m): record.cases[0].agreement for record in stored(project)}
+    assert len(agreement) == 4 and agreement[0.5, 4] < agreement[0.5, 12] < 1
+
+    assert f"{agreement[0.5, 4]:.2%}" in project.run("--scan", "map.bin", suite="tiles").stdout
+    assert len(stored(project)) == 4 and project.records() == []
+    shutil.copytree(project.path / "results" / "cpu", project.path / "results" / "copy")
+    project.cli("report")
+    page = (project.path / "reports" / "report.md").read_text()
+    assert "## Large maps" in page and page.count(f"| {agreement[0.5, 4]:.2%} |") == 1
+    assert (project.path / "reports" / "figures" / "maps.svg").exists()
+
+
+@pytest.mark.slow
+def test_a_georeferenced_file_and_posed_scans_come_back_in_their_own_frame(project):
+    points, far = terrain(1500), np.array([500_000, 4_000_000, 0])
+    header = laspy.LasHeader(point_format=3)
+    header.offsets, header.scales = far, [0.001] * 3
+    las = laspy.LasData(header)
+    las.xyz = points[:, :3] + far
+    las.write(project.path / "map.laz")
+    assert "recentred" in segment(project, "--input", "map.laz", "--tile", 8, "--output", "a.ply").map.notes[0]
+    for name in ("scans/0.bin", "scans/1.bin"):
+        project.write(name, points.tobytes())
+    project.write("poses.txt", "1 0 0 0 0 1 0 0 0 0 1 0\n0 -1 0 30 1 0 0 0 0 0 1 0\n")
+    segment(project, "--input", "scans", "--poses", "poses.txt", "--tile", 16, "--output", "b.ply")
+
+    turned = np.column_stack([30 - points[:, 1], points[:, 0], points[:, 2]])
+    for name, expected in (("a.ply", points[:, :3] + far), ("b.ply", np.vstack([points[:, :3], turned]))):
+        ours = PlyData.read(project.path / name)["vertex"]
+        np.testing.assert_allclose(np.column_stack([ours[axis] for axis in "xyz"]), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_with_local_xy_two_copies_of_a_place_get_the_same_labels(project):
+    points = np.round(terrain(1000) * 64) / 64
+    np.vstack([points, points + np.float32([640, 0, 0, 0])]).tofile(project.path / "map.bin")
+    project.write("workloads/xy.yaml", {"extends": "tiny-unet", "voxels": {"features": ["x", "y", "z"]}})
+    for flags, same in ((["--local-xy"], True), ([], False)):
+        record = segment(project, "--input", "map.bin", "--tile", 16, "--output", "out.npy", *flags, workload="xy")
+        assert np.array_equal(*np.split(np.load(project.path / "out.npy"), 2)) == same
+        assert any("--local-xy" in note for note in record.map.notes) != same
+
+
+@pytest.mark.slow
+def test_a_network_on_points_runs_in_tiles_that_follow_its_coarsest_grid(project):
+    terrain(1500).tofile(project.path / "map.bin")
+    project.write("workloads/small.yaml", {"extends": "kpfcnn", "network": {"width": 8}})
+    flags = ["--input", "map.bin", "--engine", "kdtree", "--voxel-size", 0.25, "--tile", 11, "--halo", 3]
+    record = segment(project, *flags, "--local-xy", "--untiled", workload="small")
+    assert (record.tile_m, record.halo_m) == (12, 4) and record.cases[0].agreement > 0.8
+
+
+def test_a_simulated_map_has_the_points_asked_for_and_holds_every_smaller_one():
+    small, large = ([part.xyz for part in simulate_map(points)] for points in (5000, 1_200_000))
+    assert (sum(map(len, small)), sum(map(len, large)), len(large)) == (5000, 1_200_000, 2)
+    np.testing.assert_array_equal(small[0], large[0][:5000])
+    assert large[0][:, 0].max() < large[1][:, 0].min()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["tiny-unet"], "either --input"),
+        (["tiny", "--points", 9], "task is segmentation"),
+        (["tiny-unet", "--points", 9, "--tile", -1], "tile"),
+        (["tiny-unet", "--points", 9, "--tile", 2, "--halo", 9], "wider than the tile"),
+        (["tiny-unet", "--points", 10**8, "--untiled"], "at most 20,000,000"),
+        (["tiny-unet", "--points", 9, "--output", "labels.csv"], "must end in .npy"),
+        (["tiny-unet", "--input", "map.npy", "--output", "map.npy"], "that this command reads"),
+        (["tiny-unet", "--input", "map.npy"], "past the limit"),
+    ],
+)
+def test_bad_requests_are_refused(project, flags, message):
+    np.save(project.path / "map.npy", np.vstack([terrain(99), [[9e6, 0, 0, 0]]]))
+    assert message in project.cli("map", *flags, code=2).stderr
