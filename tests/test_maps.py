@@ -148,14 +148,14 @@ def test_a_georeferenced_file_and_posed_scans_come_back_in_their_own_frame(proje
 
 
 @pytest.mark.slow
-def test_with_local_xy_two_copies_of_a_place_get_the_same_labels(project):
+def test_two_copies_of_a_place_far_apart_get_the_same_labels(project):
     points = np.round(terrain(1000) * 64) / 64
     np.vstack([points, points + np.float32([640, 0, 0, 0])]).tofile(project.path / "map.bin")
     project.write("workloads/xy.yaml", {"extends": "tiny-unet", "voxels": {"features": ["x", "y", "z"]}})
-    for flags, same in ((["--local-xy"], True), ([], False)):
+    for flags, same in (([], True), (["--map-xy"], False)):
         record = segment(project, "--input", "map.bin", "--tile", 16, "--output", "out.npy", *flags, workload="xy")
         assert np.array_equal(*np.split(np.load(project.path / "out.npy"), 2)) == same
-        assert any("--local-xy" in note for note in record.map.notes) != same
+        assert record.local_xy == any("tile's middle" in note for note in record.map.notes) == same
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from sparsebench.cli.infer import ENGINE_FAILED
 
 if TYPE_CHECKING:
     from sparsebench.maps.records import MapRecord
+    from sparsebench.plan import Job
 
 
 def segment_map(
@@ -91,13 +92,14 @@ def segment_map(
         raise typer.Exit(ENGINE_FAILED)
 
 
-def conclude(records: list[MapRecord]) -> None:
+def conclude_maps(jobs: list[Job], receipts: list[str]) -> None:
     """How a suite of maps ends."""
     from sparsebench import report
     from sparsebench.cli.tables import print_line
+    from sparsebench.maps.suite import records_of
 
     page = report.ensure()  # first, so that a closed pipe cannot cost the report
-    print_maps(records)
+    print_maps([one for pair in zip(jobs, receipts, strict=True) for one in records_of(*pair)])
     print_line(f"\nReport: {page.absolute()}")
 
 
