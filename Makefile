@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench test test-slow lint
+.PHONY: bench test test-slow test-gpu lint
 
 bench: .venv/installed
 	$(BIN)/sparsebench run $(ARGS)
@@ -12,6 +12,10 @@ test: .venv/installed-dev
 test-slow: .venv/installed-dev
 	$(BIN)/sparsebench doctor --engine minkowski
 	$(BIN)/python -m pytest -m slow --numprocesses 2
+
+# With an interpreter that has a CUDA build of torch, numpy and pytest. Nothing is installed.
+test-gpu:
+	$(PYTHON) -m pytest tests/gpu -c tests/gpu/pytest.ini $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

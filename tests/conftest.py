@@ -21,9 +21,8 @@ SCANS = ROOT.parent / "shared" / "scans"
 needs_scans = pytest.mark.skipif(not SCANS.is_dir(), reason="the real scans are not beside the checkout")
 
 # No test asserts a speed, so parallel test processes need not wait for each other's timing jobs.
-os.environ["SPARSEBENCH_LOCK"] = (
-    f"{tempfile.gettempdir()}/sparsebench-{os.environ.get('PYTEST_XDIST_WORKER', 'tests')}.lock"
-)
+LOCK = tempfile.NamedTemporaryFile(prefix="sparsebench-", suffix=".lock")  # noqa: SIM115
+os.environ["SPARSEBENCH_LOCK"] = LOCK.name
 
 # Tests of the worker side import plug-ins in this process, under the name that a worker gives them.
 sys.modules[PLUGIN_PACKAGE] = types.ModuleType(PLUGIN_PACKAGE)

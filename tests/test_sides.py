@@ -11,6 +11,7 @@ from conftest import ROOT
 PACKAGE = ROOT / "harness" / "sparsebench"
 COMMON = sorted((PACKAGE / "common").rglob("*.py"))
 WORKER = sorted((PACKAGE / "worker").rglob("*.py"))
+STATION = sorted([*(PACKAGE / "station").rglob("*.py"), PACKAGE / "terminal.py"])
 PLUGINS = sorted([*(ROOT / "adapters").rglob("*.py"), *(ROOT / "workloads").rglob("*.py")])
 DRIVER = sorted(set(PACKAGE.rglob("*.py")) - {*COMMON, *WORKER})
 
@@ -39,6 +40,11 @@ def test_the_worker_needs_only_torch_and_numpy():
     assert strays(WORKER, {"numpy", "torch", "sparsebench.common", "sparsebench.worker"}) == {}
 
 
+def test_the_station_needs_only_numpy_and_what_is_shipped_with_it():
+    shipped = {"pynvml", "sparsebench.common", "sparsebench.station", "sparsebench.terminal"}
+    assert strays(STATION, {"numpy", *shipped}) == {}
+
+
 def test_plugins_take_nothing_from_the_driver():
     ours = {name for path in PLUGINS for name in imports(path) if name.startswith("sparsebench")}
     assert ours == {"sparsebench.common", "sparsebench.worker"}
@@ -49,7 +55,7 @@ def test_the_driver_imports_no_engine_and_no_worker_code():
     assert not used & {"torch", "spconv", "MinkowskiEngine", "torchsparse", "triton", "sparsebench.worker"}
 
 
-@pytest.mark.parametrize("path", COMMON + WORKER + PLUGINS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", COMMON + WORKER + STATION + PLUGINS, ids=lambda path: path.stem)
 def test_the_worker_side_is_python_38(path):
     assert ast.parse(path.read_bytes(), feature_version=(3, 8)).body
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from sparsebench import host, store, terminal
+from sparsebench.common.errors import InputError
 from sparsebench.config.request import Request
 from sparsebench.environments.build import Unavailable
 from sparsebench.environments.probe import ensure_environment
@@ -83,13 +84,17 @@ def report(run: str, request: str) -> None:
     conclude(records)
 
 
-def main(step: str, *arguments: str) -> None:
+def main(step: str, run: str, *arguments: str) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # a killed run leaves nothing running
     at_the_target: list[Callable[..., None]] = [environment, measure]  # which hold that machine themselves
     steps: list[Callable[..., None]] = [plan, download, frames, reference, report, *at_the_target]
     function = {function.__name__: function for function in steps}[step]
     with terminal.clear_errors(), nullcontext() if function in at_the_target else host.machine(exclusive=False):
-        function(*arguments)
+        try:
+            function(run, *arguments)
+        except InputError as error:
+            (WORK / run / "error").write_text(str(error), "utf-8")  # on a cluster our own words go to a job's log
+            raise
 
 
 if __name__ == "__main__":

@@ -53,6 +53,8 @@ class Agenda:
         return str(report.ensure() if done else WORK / self.run / "report")
 
     def tidy(self) -> None:
+        if self.queued and (error := WORK / self.run / "error").exists():
+            terminal.say(f"error: {error.read_text('utf-8')}")
         shutil.rmtree(WORK / self.run, ignore_errors=True)
 
 

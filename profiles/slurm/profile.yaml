@@ -5,6 +5,8 @@ jobs: 8
 cores: 1024 # of all jobs together, so no limit in effect
 local-cores: 2
 latency-wait: 60
+slurm-status-command: squeue # sacct never answers on a cluster that keeps no accounts
+slurm-pass-command-as-script: true # or a shell would expand what is in the paths
 set-threads:
   environment: 8
   reference: 8

@@ -24,7 +24,7 @@ class Target(Strict):
     name: Text
     description: Text | None = None
     device: Literal["cpu", "cuda"]
-    device_name: Text | None = None  # text that the device's own name must hold
+    device_name: Text | None = None  # whole words that the device's own name must hold
     card: Text | None = None  # of several: a UUID, its start, or nvidia-smi's index
     ssh: Remote | None = None
     python: Text | None = None  # for every engine that names none; then nothing is built

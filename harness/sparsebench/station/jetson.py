@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from sparsebench.common import system
-from sparsebench.station.sensors import Device, Reading, Rivals, Sensors
+from sparsebench.station.sensors import Device, Reading, Rivals, Sensors, is_named
 
 # The rails that add up to the module: of NX and Nano, then of AGX. Every other rail is a part of one of these.
 TOTALS = (("VDD_IN",), ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"))
@@ -28,11 +28,15 @@ def _number(path: Path | None, per: float = 1) -> float | None:
 
 
 def is_jetson(root: Path) -> bool:
-    return (root / "etc/nv_tegra_release").exists() or "Jetson" in _model(root)
+    return (root / "etc/nv_tegra_release").exists() or "nvidia,tegra" in _text(root / "proc/device-tree/compatible")
 
 
-def _model(root: Path) -> str:
-    return _text(root / "proc/device-tree/model") or _text(root / "sys/firmware/devicetree/base/model")
+def _name(root: Path) -> str:
+    """The model is the carrier board's, which takes several modules and may be anyone's. So the module is named too."""
+    model, parts = (_text(root / "proc/device-tree" / name) for name in ("model", "compatible"))
+    module = re.search(r"p(3701|3767)-\d{4}", parts)
+    facts = ["Orin"] * ("nvidia,tegra23" in parts and not is_named(model, "Orin")) + ([module[0]] if module else [])
+    return (model or "Jetson") + f" ({', '.join(facts)})" * bool(facts)
 
 
 class Jetson(Sensors):
@@ -55,7 +59,7 @@ class Jetson(Sensors):
     def device(self) -> Device:
         release = re.match(r"# (R\d+) .*?REVISION: ([\d.]+)", _text(self.root / "etc/nv_tegra_release"))
         return Device(
-            name=_model(self.root) or "Jetson",
+            name=_name(self.root),
             driver=f"L4T {release[1]}.{release[2]}" if release else None,
             power_mode=self._power_mode(),
             power_scope=None if self._power_w() is None else f"the module ({' + '.join(self._rails)})",

@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterator
 from sparsebench.common import system
 from sparsebench.common.errors import InputError
 from sparsebench.station import jetson
-from sparsebench.station.sensors import Sensors
+from sparsebench.station.sensors import Sensors, is_named
 from sparsebench.station.tasks import Post
 
 ROOT = Path("/")
@@ -39,7 +39,7 @@ def describe(post: Post, sensors: Sensors) -> dict[str, Any]:
     """A records.Host. Refuses a target that this host is not."""
     found, cpu = sensors.device(), _cpu()
     device = found.name if post["device"] == "cuda" else None
-    if post["device_name"] and post["device_name"].lower() not in (device or cpu).lower():
+    if not is_named(device or cpu, post["device_name"]):
         raise InputError(
             f"target {post['target']} is for {post['device_name']}, but {platform.node()} has {device or cpu}; "
             f"use --target {post['device']}"

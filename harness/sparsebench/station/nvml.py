@@ -8,7 +8,7 @@ from typing import Any, Callable
 import pynvml
 
 from sparsebench.common.errors import InputError
-from sparsebench.station.sensors import Device, Reading, Rivals, Sensors
+from sparsebench.station.sensors import Device, Reading, Rivals, Sensors, is_named
 
 # Idling and clocks that the user set are reasons too, but no faults.
 THROTTLING = {
@@ -49,7 +49,7 @@ class Card(Sensors):
             raise InputError(
                 f"this host has no card{f' {wanted}' if wanted else ''}{within} (it has {there or 'none'})"
             )
-        fitting = [one for one in chosen if (device_name or "").lower() in one[1].lower()]
+        fitting = [one for one in chosen if is_named(one[1], device_name)]
         self.uuid, self.name, index = (fitting or chosen)[0]
         self.is_slice = self.uuid.startswith("MIG-")
         self._own = (pynvml.nvmlDeviceGetHandleByUUID(self.uuid),)

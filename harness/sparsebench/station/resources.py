@@ -16,8 +16,13 @@ BUSY_PERCENT = 15
 def available_memory() -> int:
     """In bytes, within the limit of a container or a cluster's job."""
     available = system.byte_counts(Path("/proc/meminfo"))["MemAvailable"]
-    own = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2].lstrip("/"))
-    limits = [group / "memory.max" for group in (own, *own.parents) if (group / "memory.max").exists()]
+    limits = [
+        limit
+        for version_1, own in re.findall(r"^\d+:(memory|):/(.*)", Path("/proc/self/cgroup").read_text(), re.M)
+        for group in (Path(own), *Path(own).parents)
+        for limit in [Path("/sys/fs/cgroup", version_1, group, "memory.limit_in_bytes" if version_1 else "memory.max")]
+        if limit.exists()
+    ]
     return min([available, *(int(text) for limit in limits if (text := limit.read_text().strip()).isdigit())])
 
 

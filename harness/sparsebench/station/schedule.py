@@ -50,6 +50,7 @@ class Contest:
         self.contestants, self.job, self.sensors, self.on_gpu, self.say = contestants, job, sensors, on_gpu, say
         self.schedule, self.gate, self.device = job["schedule"], job["gate"], sensors.device()
         self.quiet_core = QuietCore()
+        self._energy_s = 0.0  # only the first rounds spend it, so it says nothing of how long the next will take
 
     def run(self) -> dict[str, Any]:
         """Fills in the contestants' cases, and returns a records.Sampling."""
@@ -92,7 +93,7 @@ class Contest:
             for group in [still_in(self.contestants)] if together else [[one] for one in _shuffled(self.contestants)]:
                 self._round(group, done)
             seconds = time.monotonic() - start
-            if stopped_by := self._reason_to_stop(done, seconds):
+            if stopped_by := self._reason_to_stop(done, seconds - self._energy_s):
                 break
             if done < looks[-1] and time.monotonic() - spoke > QUIET_S:
                 spoke = time.monotonic()
@@ -161,8 +162,10 @@ class Contest:
                 for contestant in _shuffled(group):
                     contestant.time_layers()
             if number <= ENERGY_ROUNDS and self.device.power_scope and self.job["energy_s"] and not self.gate:
+                start = time.monotonic()
                 for contestant in _shuffled(group):
                     contestant.measure_energy()
+                self._energy_s += time.monotonic() - start
             if number == 1:
                 for contestant in group:
                     contestant.score()

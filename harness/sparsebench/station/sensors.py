@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 import threading
 import time
@@ -40,6 +41,11 @@ class Rivals:
 
     processes: int | None = None
     load_percent: float | None = None
+
+
+def is_named(device: str, wanted: str | None) -> bool:
+    """By whole words: an RTX A1000 is no A100."""
+    return not wanted or re.search(rf"(?<![a-z0-9]){re.escape(wanted)}(?![a-z0-9])", device, re.I) is not None
 
 
 class Sensors:

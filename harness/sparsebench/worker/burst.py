@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 
@@ -50,3 +50,19 @@ class Burst:
                 self.outputs.append(self._pass(frame))
                 now = now_ms(self.device)
         return {"seconds": (now - start) / 1e3, "passes": len(self.outputs)}
+
+    def check(self, judge: Callable[[int, dict[str, Any]], dict[str, Any]]) -> list[dict[str, Any]]:
+        """Each pass's parity. One that repeats its frame's last pass to the bit shares that one's verdict."""
+        checks: list[dict[str, Any]] = []
+        cycle = len(self.frames)
+        for turn in range(len(self.outputs)):
+            repeats = turn >= cycle and _identical(self.outputs[turn], self.outputs[turn - cycle])
+            parity = checks[turn - cycle]["parity"] if repeats else judge(turn % cycle, self.outputs[turn])
+            checks.append({"frame": turn % cycle, "parity": parity})
+        self.outputs.clear()
+        torch.cuda.empty_cache()  # for the next engine's burst
+        return checks
+
+
+def _identical(ours: dict[str, torch.Tensor], theirs: dict[str, torch.Tensor]) -> bool:
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)

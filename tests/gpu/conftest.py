@@ -1,0 +1,91 @@
+"""`make test-gpu`: real workers on the card, with only torch, numpy and pytest installed."""
+
+import importlib.util
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from sparsebench.common.task import ORACLE, PLUGIN_PACKAGE, EngineTask
+from sparsebench.station import jetson, machine
+from sparsebench.station.child import WorkerFailed
+from sparsebench.station.sensors import Sensors
+from sparsebench.station.service import Station
+from sparsebench.station.tasks import OWN_PYTHON
+from sparsebench.worker.device import check_cuda
+
+ROOT = Path(__file__).resolve().parents[2]
+ADAPTERS = sorted(path.stem for path in (ROOT / "adapters").glob("[!._]*"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--adapter", action="append", choices=ADAPTERS, help="must pass; by default, all that import")
+    parser.addoption("--python", default=OWN_PYTHON, help="the interpreter that has the engines")
+    parser.addoption("--device", default="cuda", choices=["cuda", "cpu"], help="cpu only tests these tests")
+
+
+def pytest_configure(config):
+    if config.getoption("device") == "cuda":
+        try:
+            check_cuda("fp32")
+        except ImportError as error:
+            raise pytest.UsageError(f"these tests need a GPU: {error}") from None
+
+
+def pytest_generate_tests(metafunc):
+    if "adapter" in metafunc.fixturenames:
+        metafunc.parametrize("adapter", metafunc.config.getoption("adapter") or ADAPTERS)
+
+
+class Bench:
+    def __init__(self, config, root):
+        self.device, self.named, self.root = config.getoption("device"), config.getoption("adapter"), root
+        self.interpreter = {
+            "python": config.getoption("python"),
+            "launcher": [],
+            "variables": {},
+            "package": None,
+            "version": None,
+        }
+        self.absent = {}
+        (root / PLUGIN_PACKAGE).mkdir()
+        (root / "sparsebench").symlink_to(ROOT / "harness" / "sparsebench")
+        for folder in ("adapters", "workloads"):
+            (root / PLUGIN_PACKAGE / folder).symlink_to(ROOT / folder)
+        post = {"root": str(root), "target": self.device, "device": self.device, "device_name": None, "card": None}
+        with pytest.MonkeyPatch.context() as patch:
+            if not importlib.util.find_spec("pynvml") and not jetson.is_jetson(machine.ROOT):
+                patch.setattr(machine, "find_sensors", lambda _: Sensors())
+            self.station = Station(post, print)
+
+    def launch(self, adapter, precision, device=None):
+        task = EngineTask(adapter, {}, device or self.device, precision)
+        return {"interpreter": self.interpreter, "code": str(self.root), "engine": asdict(task)}
+
+    @contextmanager
+    def worker(self, adapter, precision="fp32", device=None):
+        """Skips what is not installed or not offered, unless that would leave the run without its point."""
+        try:
+            if adapter in self.absent:
+                raise self.absent[adapter]
+            worker = self.station.open_worker(self.launch(adapter, precision, device), 1800)
+        except WorkerFailed as failure:
+            if failure.status == "unavailable":
+                self.absent[adapter] = failure
+            needed = precision in ("fp32", "fp64") and (adapter == ORACLE or self.named)
+            if needed or failure.status not in ("unavailable", "unsupported"):
+                raise
+            pytest.skip(f"{adapter}: {failure}")
+        try:
+            yield lambda request, **arguments: self.station.ask(worker, request, arguments)
+        finally:
+            self.station.close_worker(worker)
+
+
+@pytest.fixture(scope="session")
+def bench(pytestconfig, tmp_path_factory):
+    found = Bench(pytestconfig, tmp_path_factory.mktemp("station"))
+    found.station.lock(exclusive=True)
+    yield found
+    found.station.unlock()

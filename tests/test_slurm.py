@@ -1,0 +1,54 @@
+"""Whole runs through a real one-node Slurm, with the shipped profile."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from conftest import ROOT
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("slurmd") or os.geteuid() != 0, reason="needs root, slurm-wlm and munge"),
+]
+THEN_LIST_JOBS = '"$@"; code=$?; scontrol show job --oneliner > jobs; exit $code'
+
+
+def submit(project, *flags):
+    """The finished command, and the jobs that Slurm saw as (rule, its facts)."""
+    project.write(
+        "profiles/site/profile.yaml",
+        (ROOT / "profiles/slurm/profile.yaml").read_text() + "slurm-init-seconds-before-status-checks: 2\n",
+    )
+    run = [sys.executable, "-m", "sparsebench", "run", "brief", "--profile", "site", *flags]
+    command = [ROOT / "tests/with-slurm", "sh", "-c", THEN_LIST_JOBS, "sh", *run]
+    done = subprocess.run(command, cwd=project.path, capture_output=True, text=True, check=False)
+    assert (project.path / "jobs").exists(), done.stderr
+    lines = (project.path / "jobs").read_text().splitlines()
+    return done, [(re.search(r"Comment=rule_([a-z]+)", line)[1], line) for line in lines]
+
+
+def test_all_engines_are_measured_in_one_exclusive_job(project):
+    done, jobs = submit(project, "--engine", "reference,spconv")
+    assert done.returncode == 0, done.stderr
+
+    assert sorted(rule for rule, _ in jobs) == ["environment", "environment", "measure", "reference"]
+    assert [rule for rule, facts in jobs if "OverSubscribe=NO" in facts] == ["measure"]
+    assert not any("gpu" in re.search(r" TRES=\S+", facts)[0] for _, facts in jobs)
+    (record,) = project.records()
+    assert [(case.engine, case.status) for case in record.cases] == [("reference", "ok"), ("spconv", "ok")]
+    assert re.search(r"tiny +spconv +ok", done.stdout)
+    assert "spconv" in (project.path / "reports/index.html").read_text()
+
+
+def test_the_device_is_asked_for_and_checked_inside_the_allocation(project):
+    project.write("profiles/targets/a100.yaml", {"python": sys.executable, "card": "GPU-of-no-host"})
+    done, jobs = submit(project, "--target", "a100", "--precision", "fp32")
+
+    assert done.returncode == 2
+    assert "error: target a100 needs an NVIDIA GPU" in done.stderr
+    assert re.search(r"TresPerJob=gres.gpu.1", dict(jobs)["environment"])
+    assert "measure" not in dict(jobs) and project.records() == []
