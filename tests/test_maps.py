@@ -9,8 +9,13 @@ import pytest
 from plyfile import PlyData
 
 from sparsebench import store
+from sparsebench.config.maps import MapSettings
+from sparsebench.config.target import load_target
+from sparsebench.config.workload import load_workload
 from sparsebench.locations import cache_dir
 from sparsebench.maps import labels
+from sparsebench.maps.job import MapJob
+from sparsebench.maps.measure import Measurement
 from sparsebench.maps.records import MapRecord
 from sparsebench.maps.tiling import Tiling, aligned_tiling, around
 from sparsebench.simulator.town import simulate_map
@@ -77,15 +82,82 @@ def test_where_tiles_meet_their_scores_are_averaged_by_weight(tmp_path):
     np.testing.assert_allclose(merged["confidence"], [0.6, 0.525, 0.9], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("fault", "reason"), [("row", "worst row"), ("nan", "NaN")])
-def test_a_wrong_engine_gets_no_speed_and_writes_no_labels(project, fault, reason):
+def test_a_wrong_engine_gets_no_speed_and_writes_no_labels(project):
     terrain(1500).tofile(project.path / "map.bin")
-    flags = ["--input", "map.bin", "--tile", 8, "--engine", project.faulty(fault, "final"), "--output", "labels.npy"]
+    flags = ["--input", "map.bin", "--tile", 8, "--engine", project.faulty("nan", "final"), "--output", "labels.npy"]
     record = segment(project, *flags, code=1)
     case = record.cases[0]
     assert (case.status, case.seconds, record.points_per_s(case)) == ("mismatch", {}, None)
-    assert reason in case.reason
+    assert "NaN" in case.reason
     assert not (project.path / "labels.npy").exists()
+
+
+FITFUL = """
+from .reference import Reference
+
+
+class Fitful(Reference):
+    '''Wrong in one row of its fourth pass alone, as a race can be.'''
+
+    passes = 0
+
+    def convolution(self, layer):
+        convolve = super().convolution(layer)
+
+        def planted(x, source, target):
+            y = convolve(x, source, target)
+            self.passes += 1
+            y[0] += 3 * (self.passes == 4)
+            return y
+
+        return planted if layer.name == "final" else convolve
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"), [([], "worst row"), pytest.param(["--check", 1], "two passes", marks=pytest.mark.slow)]
+)
+def test_a_fault_that_spares_the_first_tiles_is_still_found(project, flags, reason):
+    terrain(1500).tofile(project.path / "map.bin")
+    project.write("adapters/fitful.py", FITFUL)
+    project.write("envs/fitful.yaml", {"adapter": "fitful"})
+    earlier = project.write("labels.npy", b"earlier labels")
+    record = segment(project, "--input=map.bin", "--tile=8", "--engine=fitful", "--output", earlier, *flags, code=1)
+    assert record.cases[0].status == "mismatch" and reason in record.cases[0].reason
+    assert earlier.read_bytes() == b"earlier labels"
+
+
+@pytest.mark.slow
+def test_a_survey_in_files_with_a_dark_one_and_missing_returns_gets_the_labels_of_one_clean_file(project):
+    points = terrain(2000)
+    points[:, 3] = np.round(points[:, 3] * np.repeat([200, 60_000], 1000))
+    np.save(project.path / "clean.npy", points)
+    holed = np.insert(points, [0, 7, 7, 1500, 2000], np.nan, axis=0)
+    np.save(project.path / "part1.npy", holed[:1000])
+    np.save(project.path / "part2.npy", holed[1000:])
+    segment(project, "--input", "clean.npy", "--tile", 16, "--output", "a.npy")
+    segment(project, "--input", "part*.npy", "--tile", 16, "--output", "b.npy")
+
+    expected = np.full(len(holed), -1)
+    expected[np.isfinite(holed[:, 0])] = np.load(project.path / "a.npy")
+    np.testing.assert_array_equal(np.load(project.path / "b.npy"), expected)
+
+
+def test_tiles_are_not_used_again_once_the_input_weights_or_settings_change(here):
+    def identity(changes=None, tile=8, threads=1, **settings):
+        given = {"extends": "tiny-unet", "input": {"scans": ["map.bin"]}, "checkpoint": {"path": "unet.pth"}}
+        workload, cpu = load_workload(given).overridden(changes or {}, "test"), load_target("cpu")
+        return Measurement(MapJob("", workload, [], cpu, "fp32", threads, MapSettings(**settings))).identity(tile)
+
+    here.write("map.bin", terrain(99).tobytes())
+    here.write("unet.pth", b"first")
+    assert identity() == identity()
+    found = [identity(), identity(tile=9), identity(threads=2), identity(halo=1), identity(local_xy=True)]
+    found += [identity(check=1), identity({"voxels": {"size": 0.5}}), identity({"input": {"intensity_scale": 2}})]
+    for name, content in (("map.bin", terrain(99, seed=1).tobytes()), ("unet.pth", b"other")):
+        here.write(name, content)
+        found.append(identity())
+    assert len(set(found)) == len(found)
 
 
 @pytest.mark.slow

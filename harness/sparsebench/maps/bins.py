@@ -25,6 +25,7 @@ from sparsebench.scans.cloud import Cloud
 
 MAX_TILES = 200_000
 BLOCK = 1_000_000  # points
+GAPS = "gaps"
 
 
 class Index(Part):
@@ -63,6 +64,10 @@ class Bins:
     def with_halo(self, tile: Tile) -> np.ndarray:
         parts = (self.own_points(one) for one in around(tile) if one in self.index.counts)
         return np.concatenate([part[self.tiling.holds(tile, part["cell"])] for part in parts])
+
+    def gaps(self) -> np.ndarray:
+        """For each row of the source that was not finite, the number of the point that follows it."""
+        return np.fromfile(self.directory / GAPS, np.int64)
 
     def everything(self) -> np.ndarray:
         return np.concatenate([self.own_points(tile) for tile, _ in self.index.tiles])
@@ -111,6 +116,9 @@ def _fill(source: MapSource, workload: Workload, tiling: Tiling, directory: Path
             sample = cloud.select(np.arange(0, len(cloud.xyz), len(cloud.xyz) // 1000 + 1))
             origin = (sample.xyz[0] - recentred(sample, notes).xyz[0]).round()
         dropped += cloud.dropped
+        with (directory / GAPS).open("ab") as file:
+            if cloud.gaps is not None:
+                file.write((sum(counts.values()) + cloud.gaps - np.arange(len(cloud.gaps))).astype(np.int64).data)
         for first in range(0, len(cloud.xyz), BLOCK):
             block = cloud.select(np.arange(first, min(first + BLOCK, len(cloud.xyz))))
             points = _points(block, origin, whole, sum(counts.values()), notes)
@@ -118,7 +126,7 @@ def _fill(source: MapSource, workload: Workload, tiling: Tiling, directory: Path
             _append(points, tiling, directory, counts)
         seconds += time.perf_counter() - start
     assert origin is not None
-    notes += [f"{dropped:,} non-finite points were dropped, and have no label"] * bool(dropped)
+    notes += [f"{dropped:,} points are not finite: their label is -1, and a .ply leaves them out"] * bool(dropped)
     tiles = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     notes = list(dict.fromkeys(notes))
     return Index(tiles=tiles, origin=origin, reach_m=reach_m, notes=notes, seconds=seconds, peak_mb=memory.peak_mb())

@@ -64,10 +64,10 @@ def check_output(output: Path, inputs: list[Path]) -> None:
 
 
 def write(output: Path, labels: np.ndarray, bins: Bins) -> None:
-    """In the source's order: bare labels as .npy, or the points with label and confidence as .ply."""
+    """In the source's order: a label for each of its rows as .npy, or the points with label and confidence as .ply."""
     with whole_file(output) as file:
         if output.suffix.lower() == ".npy":
-            np.save(file, labels["label"])
+            np.save(file, np.insert(labels["label"], bins.gaps(), -1))
             return
         vertices = np.memmap(bins.directory / "vertices", VERTEX, "w+", shape=len(labels))
         for tile, _ in bins.index.tiles:
