@@ -83,7 +83,7 @@ def test_an_orin_is_known_on_any_carrier_and_a_xavier_is_none(root):
     (root / "proc/device-tree/model").write_text("Rover mainboard\0")
     assert host("orin").hardware.device == "Rover mainboard (Orin, p3767-0001)"
     (root / "proc/device-tree/compatible").write_text("nvidia,p2972-0000\0nvidia,tegra194\0")
-    with pytest.raises(InputError, match="target orin is for Orin, but .* has Rover mainboard"):
+    with pytest.raises(InputError, match=r"target orin is for Orin, but .* has Rover mainboard"):
         host("orin")
 
 
@@ -227,5 +227,5 @@ def test_a_change_of_power_mode_during_a_job_files_nothing(here, root):
         f"    pathlib.Path({os.fspath(root)!r}, 'var/lib/nvpmodel/status').write_text('pmode:0000')\n",
     )
     here.write("envs/switching.yaml", {"adapter": "switching"})
-    with pytest.raises(InputError, match="power mode of .* changed during tiny"):
+    with pytest.raises(InputError, match=r"power mode of .* changed during tiny"):
         measured(here, "orin", ["switching"])

@@ -14,6 +14,7 @@ from sparsebench.config.request import Request
 from sparsebench.environments.build import Unavailable
 from sparsebench.environments.probe import ensure_environment
 from sparsebench.inputs.frames import ensure_frames
+from sparsebench.maps import suite as maps
 from sparsebench.measure import job as jobs
 from sparsebench.places import place_of
 from sparsebench.plan import Plan, make_plan
@@ -49,17 +50,23 @@ def environment(run: str, number: str) -> None:
 
 def frames(run: str, number: str) -> None:
     job = _plan(run).jobs[int(number)]
-    ensure_frames(job.workload, job.source)
+    if not job.map:
+        ensure_frames(job.workload, job.source)
 
 
 def reference(run: str, number: str, threads: str) -> None:
-    jobs.prepare(_plan(run).jobs[int(number)], int(threads))
+    job = _plan(run).jobs[int(number)]
+    if not job.map:
+        jobs.prepare(job, int(threads))
 
 
 def measure(run: str, number: str) -> None:
     """The receipt names the record, whose identity a cluster's login node cannot work out."""
     plan = _plan(run)
     job = plan.jobs[int(number)]
+    if job.map:
+        (WORK / run / "measure" / number).write_text(maps.measure_unless_stored(job, plan.again))
+        return
     reasons = [(WORK / run / "environment" / str(i)).read_text("utf-8") for i in range(len(job.engines))]
     with place_of(job.target).held(exclusive=True):
         environments: jobs.Environments = [
@@ -71,10 +78,14 @@ def measure(run: str, number: str) -> None:
 
 
 def report(run: str, request: str) -> None:
+    from sparsebench.cli.maps import conclude_maps
     from sparsebench.cli.summary import conclude
 
     plan = _plan(run)
     receipts = [WORK / run / "measure" / str(number) for number in range(len(plan.jobs))]
+    if plan.jobs[0].map:
+        conclude_maps(plan.jobs, [receipt.read_text() for receipt in receipts])
+        return
     records: list[Record | None]
     if all(receipt.exists() for receipt in receipts):
         pairs = zip(plan.jobs, receipts, strict=True)

@@ -71,7 +71,7 @@ def survey(request: Request, plan: Plan | None = None, queued: bool = False) -> 
 def check_scans(plan: Plan, jobs: list[int]) -> None:
     """Users' scans are read now, so that a bad one is named before any environment is built."""
     for job in (plan.jobs[i] for i in jobs):
-        if job.source.available:
+        if job.source.available and not job.map:
             ensure_frames(job.workload, job.source)
 
 

@@ -44,6 +44,8 @@ def write_pack(plan: Plan, folder: Path) -> None:
             shutil.copyfile(file, folder / cached_name(file))
         return cached_name(path)
 
+    if plan.jobs[0].map:
+        raise InputError("a pack times single frames; a suite with a map needs `sparsebench run`")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CONTENTS).touch()  # so that an interrupted pack is known for one
     jobs = [
