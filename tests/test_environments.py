@@ -1,5 +1,6 @@
 """Environments are built once, survive an interruption, and are looked at again on every run."""
 
+import os
 import re
 import subprocess
 import sys
@@ -9,11 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from made_up_devices import Gpu, Nvml
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import load_target
 from sparsebench.environments.build import Unavailable, ensure_python
 from sparsebench.environments.probe import ensure_environment, existing_stack
 from sparsebench.oracle import oracle_python
+from sparsebench.preflight import conformance
+from sparsebench.process import WorkerFailed
 
 CPU = load_target("cpu")
 
@@ -127,3 +131,19 @@ def test_versions_and_settings_of_one_engine_run_side_by_side(project):
         ("ok", "0.5.4", "MEMORY_EFFICIENT"),
     ]
     assert project.cases()["minkowski"].composed == ["dilating k3 s2 p1: output sites found in torch"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("SPARSEBENCH_TEST_CUDA_BUILDS" not in os.environ, reason="7 GB; set SPARSEBENCH_TEST_CUDA_BUILDS")
+@pytest.mark.parametrize("spec", ["spconv@2.3.6", "spconv@2.3.8"])
+def test_a_cuda_environment_builds_and_imports_and_says_when_it_has_no_device(spec, monkeypatch):
+    Nvml([Gpu("GPU-of-no-host")]).install(monkeypatch)
+    target = load_target("a100")
+    engine = load_engine(spec, target)
+    environment = ensure_environment(engine, target)
+    script = "import spconv.pytorch, spconv.cppconstants as c; print(c.CPU_ONLY_BUILD, (8, 0) in c.COMPILED_CUDA_ARCHS)"
+
+    assert subprocess.check_output([environment.python, "-c", script], cwd="/", text=True).split() == ["False", "True"]
+    assert environment.stack.engine_version == spec.partition("@")[2]
+    with pytest.raises(WorkerFailed, match=r"built for CUDA 12\.6, cannot open the device"):
+        next(conformance(engine, environment, target, "fp32", 1))

@@ -128,3 +128,12 @@ def test_a_launcher_that_is_missing_or_fails_is_explained(project):
     assert "failing: unavailable: " in printed and "no image" in printed
     project.write("envs/unclosed.yaml", {"extends": "reference", "launcher": "docker run 'image"})
     assert "launcher" in project.cli("doctor", "--engine", "unclosed", code=2).stderr
+
+
+@pytest.mark.parametrize("pin", [{"torch": "2.9.1"}, {"version": "2.3.6"}, {"requirements": "spconv==2.3.7"}])
+def test_a_pin_is_never_ignored_where_nothing_is_built(project, pin):
+    project.write("envs/next.yaml", {"extends": "spconv", **pin})
+    project.write("profiles/targets/mine.yaml", {"extends": "cpu", "python": sys.executable})
+    message = f"its `{next(iter(pin))}` would have no effect"
+    assert message in project.cli("doctor", "--target", "mine", "--engine", "next", code=1).stdout
+    assert message in project.cli("pack", "brief", "--engine", "next", code=2).stderr

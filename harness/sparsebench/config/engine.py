@@ -103,7 +103,11 @@ def load_engine(spec: str, target: Target) -> Engine:
     file = read_engine_file(name)
     if at and not re.fullmatch(r"\d[\w.+!-]*", asked):
         raise InputError(f"{spec}: write a version after the @, as in {name}@{file.version or '1.0'}")
-    python = _python(file, target)
+    python, instructions = _python(file, target), file.instructions
+    if python and not (file.python or file.launcher) and (pin := _own_pin(name)):
+        # Or a comparison with the engine that it extends would quietly be of one install with itself.
+        python, file = None, file.model_copy(update={"builds": {}, "releases": {}, "requirements": None})
+        instructions = f"Nothing is installed there, so its `{pin}` would have no effect; give its file a `python`."
     version = asked or (None if python else file.version)
     if asked and not python and asked != file.version and asked not in file.releases:
         pins = str(file.requirements or file.builds)
@@ -120,10 +124,16 @@ def load_engine(spec: str, target: Target) -> Engine:
         python=python,
         launcher=file.launcher,
         build=None if python else _build(file, version or "", target),
-        instructions=" ".join(file.instructions.split()),
+        instructions=" ".join(instructions.split()),
         settings=file.settings,
         variables=file.variables,
     )
+
+
+def _own_pin(name: str) -> str | None:
+    """A key by which it asks for other packages than the engine that it extends."""
+    changed = [key for _, content in lineage("engine", FOLDER, name)[1:] for key in content]
+    return next((key for key in changed if key in ("torch", "version", "requirements")), None)
 
 
 def _python(file: EngineFile, target: Target) -> str | None:

@@ -46,6 +46,9 @@ def write_pack(plan: Plan, folder: Path) -> None:
 
     if plan.jobs[0].map:
         raise InputError("a pack times single frames; a suite with a map needs `sparsebench run`")
+    for engine in plan.jobs[0].engines:
+        if engine.python is None:
+            raise InputError(f"{engine.name} cannot be packed. {engine.instructions}")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CONTENTS).touch()  # so that an interrupted pack is known for one
     jobs = [
