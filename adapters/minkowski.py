@@ -21,6 +21,7 @@ class Minkowski(Adapter):
     """The engine's coordinates count input cells: a level's cell `c` lies at `c * stride + offset`."""
 
     precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32",)}
+    trains_on: ClassVar = ("cpu", "cuda")
     defaults: ClassVar = {"algorithm": "DEFAULT", "convolution_mode": "DEFAULT", "gpu_allocator": "PYTORCH"}
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
@@ -75,7 +76,7 @@ class Minkowski(Adapter):
         )
         # (tap, in, out), with the first kernel axis running fastest.
         weight = layer.weight.permute(*reversed(range(layer.weight.dim()))).contiguous()
-        module.kernel = torch.nn.Parameter(weight.view(module.kernel.shape), requires_grad=False)
+        module.kernel = self.parameter(weight.view(module.kernel.shape))
         if geometry.kind == "dilating":
             self.composed.add(f"{geometry}: output sites found in torch")
 

@@ -20,6 +20,7 @@ class Reference(PointAdapter):
     """Its tensor is the feature matrix alone; sites and kernel maps are kept on the level."""
 
     points_only: ClassVar = False
+    trains_on: ClassVar = ("cpu", "cuda")
     precisions: ClassVar = {
         "cpu": ("fp64", "fp32", "fp16", "bf16"),
         "cuda": ("fp64", "fp32", "tf32", "fp16", "bf16"),
@@ -27,7 +28,7 @@ class Reference(PointAdapter):
 
     def convolution(self, layer: Layer) -> Convolve:
         geometry = layer.geometry
-        weights = layer.weight.flatten(2).permute(2, 1, 0).contiguous()  # (tap, in, out)
+        weights = self.parameter(layer.weight.flatten(2).permute(2, 1, 0).contiguous())  # (tap, in, out)
         if geometry.pointwise:
             return lambda x, source, target: x @ weights[0]
 

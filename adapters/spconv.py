@@ -21,6 +21,8 @@ class Spconv(Adapter):
     fuses_on: tuple[str, ...] = ("cuda",)  # the CPU kernels assert on a bias or an activation
     in_kernel = frozenset({"bias", "relu"})  # of what its modules take on, the parts that need no second pass
     precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
+    trains_on: ClassVar[tuple[str, ...]] = ("cuda",)
+    why_not_training: ClassVar = "spconv's backward pass asks for a CUDA stream, even in its CPU build"
     defaults: ClassVar = {"algorithm": None, "large_kernel_fast_algo": False, "fp32_accum": None}
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
@@ -108,9 +110,9 @@ class Spconv(Adapter):
         )
         # A 1x1 weight is declared (out, 1, 1, 1, in) like the others, but its memory is read as (in, out).
         weight = layer.weight.flatten(1).T if module.conv1x1 else layer.weight.movedim(1, -1)
-        module.weight = torch.nn.Parameter(weight.contiguous().view(module.weight.shape), requires_grad=False)
+        module.weight = self.parameter(weight.contiguous().view(module.weight.shape))
         self.algorithms_used.add(module.algo.name)
-        return module.eval()
+        return module.train(layer.weight.requires_grad)  # only then does it build the maps of the backward pass
 
     def _calling(self, module: Any, layer: Layer) -> Convolve:
         kind, kernel = layer.geometry.kind, layer.geometry.kernel

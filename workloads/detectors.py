@@ -87,9 +87,9 @@ class PillarNet(pillarnet.PillarNet):
         self.end_part()
         heatmap, regression = self.head(bev)
         self.end_part()
-        boxes = self.decoder.dense(heatmap, regression)
+        boxes = {} if self.training else {"objects.boxes": self.decoder.dense(heatmap, regression)}
         self.end_part()
-        return {"stage4": x, "heatmap": heatmap, "regression": regression, "objects.boxes": boxes}
+        return {"stage4": x, "heatmap": heatmap, "regression": regression, **boxes}
 
 
 class CenterPoint(voxel_detectors.CenterPoint):
@@ -132,9 +132,9 @@ class CenterPoint(voxel_detectors.CenterPoint):
         self.end_part()
         heatmap, regression = self.head(bev)
         self.end_part()
-        boxes = self.decoder.dense(heatmap, regression)
+        boxes = {} if self.training else {"objects.boxes": self.decoder.dense(heatmap, regression)}
         self.end_part()
-        return {"out": x, "heatmap": heatmap, "regression": regression, "objects.boxes": boxes}
+        return {"out": x, "heatmap": heatmap, "regression": regression, **boxes}
 
 
 class VoxelNeXt(voxel_detectors.VoxelNeXt):
@@ -170,7 +170,8 @@ class VoxelNeXt(voxel_detectors.VoxelNeXt):
         self.end_part()
         heatmap, regression = self.head(x)
         self.end_part()
-        boxes = self.decoder.sparse(x.coords, heatmap, regression, x.level.batch_size)
+        batch = x.level.batch_size
+        boxes = {} if self.training else {"objects.boxes": self.decoder.sparse(x.coords, heatmap, regression, batch)}
         self.end_part()
         maps = {"heatmap": x.with_feats(heatmap), "regression": x.with_feats(regression)}
-        return {"out": x, **maps, "objects.boxes": boxes}
+        return {"out": x, **maps, **boxes}

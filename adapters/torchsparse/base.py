@@ -99,8 +99,8 @@ class TorchSparse(Adapter):
         # (tap, in, out). The first axis runs fastest if the kernel's volume is odd, and the last if it is even.
         axes = range(2, 2 + len(kernel))
         taps = weight.permute(*(reversed(axes) if geometry.volume % 2 else axes), 1, 0).flatten(0, -3).contiguous()
-        module.kernel = torch.nn.Parameter(taps[0] if per_row else taps, requires_grad=False)
-        return module.eval()
+        module.kernel = self.parameter(taps[0] if per_row else taps)
+        return module.train(weight.requires_grad)
 
     def _no_sites(self, x: Any, module: Any) -> Any:
         """The engine would launch CUDA kernels on zero blocks, which is an error."""

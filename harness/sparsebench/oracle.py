@@ -79,7 +79,7 @@ def network_task(workload: Workload, weights_digest: str | None, from_points: bo
 def ensure_references(
     workload: Workload, network: NetworkTask, frames: Frames, threads: int | None = None
 ) -> References:
-    key = digest(_network_digest(workload), network.weights, plugin_digest("adapters", ORACLE))
+    key = digest(_network_digest(workload), network.weights, network.training, plugin_digest("adapters", ORACLE))
     directory = cache_dir() / "references" / key
     directory.mkdir(parents=True, exist_ok=True)
     paths = [directory / f"{frames.directory.name}-{frame.name}" for frame in frames.paths]

@@ -38,6 +38,7 @@ class Job(Strict):
     reduced: bool  # the suite shrank the simulated frames
     published: Published | None
     map: MapSettings | None = None
+    training: bool = False
 
     @property
     def label(self) -> str:
@@ -59,6 +60,13 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
     workloads = list(_workloads(request, suite, origin))
     if request.weights and len({workload.backbone for workload, _ in workloads}) > 1:
         raise InputError("--weights is one network's checkpoint: say which with --workload")
+    training = request.train or suite.train
+    if training:
+        if request.sustain or suite.map:
+            raise InputError(
+                f"a training step cannot be {'sustained' if request.sustain else 'tiled'}; drop one of them"
+            )
+        workloads = [(_as_step(workload), reduced) for workload, reduced in workloads]
     jobs = []
     for workload, reduced in workloads:
         plugin_files(*workload.plugin)
@@ -85,6 +93,7 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
                     reduced=reduced,
                     published=suite.published,
                     map=suite.map,
+                    training=training,
                 )
                 for precision in request.precision or suite.precisions or target.precisions
             ]
@@ -113,6 +122,12 @@ def _workloads(request: Request, suite: Suite, origin: Path) -> Iterator[tuple[W
             yield workload.overridden(smaller, f"{origin}: when_simulated"), True
         else:
             yield workload, False
+
+
+def _as_step(workload: Workload) -> Workload:
+    """Under a name of its own, so that nothing compares it with inference."""
+    title = f"{workload.title or workload.name}, training step"
+    return workload.model_copy(update={"name": f"{workload.name}-training", "title": title, "task": None})
 
 
 def with_flags(workload: Workload, request: Request) -> Workload:

@@ -151,13 +151,15 @@ class ParityFacts(Part):
     worst_row: float | None
     rel_l2_limit: float
     worst_row_limit: float
+    gradient: float | None = None  # of a training step: the largest relative L2 error of any parameter's
+    gradient_limit: float | None = None
 
 
 class Diagnosis(Part):
     layer: str | None = None  # None: no single layer is past the tolerance
     fault: Literal["sites", "values", "non-finite"] | None = None
     detail: str = ""
-    unstable: bool  # the engine differs from itself between passes
+    unstable: bool | None = None  # the engine differs from itself between passes
     self_rel_l2: float | None = None
 
 
@@ -184,6 +186,7 @@ class Case(Part):
     kernel_maps: int | None = None
     memory: Memory | None = None
     parity: ParityFacts | None = None
+    layer_rel_l2: float | None = None  # of a training step: the largest of any sparse convolution alone, either way
     diagnosis: Diagnosis | None = None
     task: dict[str, float] = Field(default_factory=dict)
     sustained: Sustained | None = None
@@ -202,6 +205,7 @@ class WorkloadFacts(Part):
     weights: str | None  # the checkpoint's file name; None for seeded, untrained weights
     weights_digest: str | None
     reduced: bool  # the suite shrank the simulated frames
+    training: bool = False  # a pass is a training step; the name then ends in -training
 
 
 class Sampling(Part):

@@ -30,6 +30,7 @@ Precision = Annotated[str, Option(metavar="P", help="fp32, tf32, fp16 or bf16.")
 Batch = Annotated[int | None, Option(metavar="N", help="Samples in each frame.")]
 Frames = Annotated[int | None, Option(metavar="N", help="Frames to rotate through (default 4).")]
 Sustain = Annotated[float | None, Option(metavar="SECONDS", help="Also run each engine alone at the sensor's rate.")]
+Train = Annotated[bool, Option("--train", help="Time a training step, forward and backward, in place of inference.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

@@ -35,6 +35,7 @@ def run(
     batch: options.Batch = None,
     frames: options.Frames = None,
     sustain: options.Sustain = None,
+    train: options.Train = False,
     profile: Annotated[
         str | None, typer.Option(metavar="NAME", help="Submit the jobs through a Snakemake profile, such as slurm.")
     ] = None,

@@ -1,7 +1,8 @@
 """Parity: whether two sets of network outputs are the same answer.
 
 Outputs are named arrays: `NAME.coords` and `NAME.feats` for a sparse one, `NAME` for a dense one. `NAME.boxes` holds
-decoded boxes. A rounding error can tip their selection, so they are left to task-level agreement.
+decoded boxes. A rounding error can tip their selection, so they are left to task-level agreement. A training step
+also has `NAME.gradient` for each parameter.
 """
 
 from __future__ import annotations
@@ -11,11 +12,14 @@ from typing import Literal, Mapping
 
 import numpy as np
 
+BOXES, GRADIENT = ".boxes", ".gradient"
+
 
 @dataclass(frozen=True)
 class Tolerance:
     rel_l2: float
     worst_row: float
+    gradient: float | None = None  # for the relative L2 error of each parameter's
 
 
 # docs/measuring.md gives the measured error behind each. A wrong row has an error near 1.
@@ -26,6 +30,19 @@ TOLERANCES = {
     "fp16": Tolerance(1e-2, 5e-2),
     "bf16": Tolerance(5e-2, 2e-1),
 }
+# Batch statistics magnify rounding, and a ReLU that it switches moves every gradient before it. So each sparse
+# convolution is also held to the tolerances above, both ways. docs/training.md gives the measured errors.
+STEP_TOLERANCES = {
+    "fp64": Tolerance(1e-9, 1e-8, 1e-6),
+    "fp32": Tolerance(1e-3, 1e-2, 0.1),
+    "tf32": Tolerance(0.15, 0.5, 0.8),
+    "fp16": Tolerance(0.15, 0.5, 0.8),
+}
+SHORT_GRADIENT = 1e-2  # of the median parameter's: one that is shorter is judged against that length
+
+
+def tolerance_of(precision: str, training: bool) -> Tolerance:
+    return (STEP_TOLERANCES if training else TOLERANCES)[precision]
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,7 @@ class Parity:
     worst_row: float | None = None
     fault: Literal["sites", "values", "non-finite"] | None = None
     detail: str = ""
+    gradient: float | None = None  # the worst parameter's error, in a training step
 
 
 def worst(checks: list[Parity]) -> Parity:
@@ -48,12 +66,13 @@ def worst(checks: list[Parity]) -> Parity:
         max(check.worst_row or 0.0 for check in checks),
         first.fault,
         first.detail,
+        max((check.gradient for check in checks if check.gradient is not None), default=None),
     )
 
 
 def output_names(outputs: Mapping[str, np.ndarray]) -> list[str]:
     """Of those that parity applies to."""
-    keys = [key for key in outputs if not key.endswith((".coords", ".boxes"))]
+    keys = [key for key in outputs if not key.endswith((".coords", BOXES, GRADIENT))]
     return [key[: -len(".feats")] if key.endswith(".feats") else key for key in keys]
 
 
@@ -62,7 +81,26 @@ def row_order(coords: np.ndarray) -> np.ndarray:
 
 
 def compare(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], tolerance: Tolerance) -> Parity:
-    return worst([compare_output(name, actual, expected, tolerance) for name in output_names(expected)])
+    checks = [compare_output(name, actual, expected, tolerance) for name in output_names(expected)]
+    if tolerance.gradient is not None:
+        checks.append(_compare_gradients(actual, expected, tolerance.gradient))
+    return worst(checks)
+
+
+def _compare_gradients(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], limit: float) -> Parity:
+    pairs = {key[: -len(GRADIENT)]: (actual[key], expected[key]) for key in expected if key.endswith(GRADIENT)}
+    lengths = np.array([np.linalg.norm(theirs) for _, theirs in pairs.values()])
+    errors = np.array([np.linalg.norm(ours - theirs) for ours, theirs in pairs.values()])
+    errors /= np.maximum(lengths, SHORT_GRADIENT * np.median(lengths[lengths > 0]) if lengths.any() else 1)
+    name, error = list(pairs)[errors.argmax()], float(errors.max())
+    if not np.isfinite(error):
+        return Parity(fault="non-finite", detail=f"the gradient of {name}: NaN or infinity")
+    if error <= limit:
+        return Parity(0.0, 0.0, gradient=error)
+    past = f"which {np.count_nonzero(errors > limit):,} of {len(errors):,} parameters exceed"
+    return Parity(
+        0.0, 0.0, "values", f"the gradient of {name}: relative L2 {error:.2g} (limit {limit:g}, {past})", error
+    )
 
 
 def compare_output(

@@ -22,6 +22,7 @@ class NetworkTask:
     voxels: dict[str, Any]
     weights: str | None = None  # arrays in our own layout; None for seeded weights
     from_points: bool = True  # False skips the backbone's point encoder
+    training: bool = False  # a pass is a training step
 
 
 ORACLE = "reference"

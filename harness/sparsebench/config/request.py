@@ -31,6 +31,7 @@ class Request(Strict):
     batch: Batch | None = None
     frames: Frames | None = None
     sustain: PositiveFloat | None = None
+    train: bool = False
     again: bool = False
 
     @field_validator("workload", "engine", "precision", mode="before")
@@ -41,6 +42,7 @@ class Request(Strict):
 
     def command(self, *words: str) -> str:
         """The command line that repeats this request."""
-        flags = self.model_dump(exclude={"again", "suite"}, exclude_defaults=True)
+        flags = self.model_dump(exclude={"again", "suite", "train"}, exclude_defaults=True)
         pairs = [(key, one) for key, value in flags.items() for one in (value if isinstance(value, list) else [value])]
-        return shlex.join(["sparsebench", *words, *(word for key, one in pairs for word in (f"--{key}", str(one)))])
+        given = [word for key, one in pairs for word in (f"--{key}", str(one))]
+        return shlex.join(["sparsebench", *words, *given, *["--train"] * self.train])

@@ -51,6 +51,7 @@ class Suite(Strict):
     sweep: dict[Literal["voxel_size", "batch", "threads", "points", "range"], OneOrMore[PositiveFloat]] = Field(
         default_factory=dict
     )
+    train: bool = False
     map: MapSettings | None = None
     schedule: Schedule = Schedule()
     published: Published | None = None

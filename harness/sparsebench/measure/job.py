@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -65,7 +65,7 @@ def is_final(job: Job, record: Record | None) -> bool:
 def prepare(job: Job, threads: int | None = None) -> Setup:
     """Everything up to the timing, from the cache where it is there."""
     frames = ensure_frames(job.workload, job.source)
-    network = network_task(job.workload, job.weights_digest)
+    network = replace(network_task(job.workload, job.weights_digest), training=job.training)
     return Setup(job, network, frames, ensure_references(job.workload, network, frames, threads))
 
 
@@ -155,6 +155,7 @@ def _known_beforehand(setup: Setup, run: str) -> dict[str, Any]:
             weights=workload.checkpoint.path and Path(workload.checkpoint.path).name,
             weights_digest=job.weights_digest,
             reduced=job.reduced,
+            training=job.training,
         ).model_dump(mode="json"),
         "input": facts.model_dump(),
         "precision": job.precision,

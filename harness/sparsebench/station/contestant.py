@@ -6,7 +6,7 @@ import copy
 import functools
 from typing import Any, Callable, TypeVar, cast
 
-from sparsebench.common.parity import TOLERANCES, Parity, worst
+from sparsebench.common.parity import Parity, tolerance_of, worst
 from sparsebench.station.child import WorkerFailed
 from sparsebench.station.sensors import Sensors, Telemetry, mean_power_w
 from sparsebench.station.tasks import Entrant, JobTask
@@ -103,7 +103,7 @@ class Contestant:
         self._judge([{"frame": frame, "parity": found["parity"]}])
 
     def _judge(self, checks: list[dict[str, Any]]) -> None:
-        limits = TOLERANCES[self.job["record"]["precision"]]
+        limits = tolerance_of(self.job["record"]["precision"], self.job["network"]["training"])
         for check in checks:
             parity = Parity(**check["parity"])
             self._worst, self._checked = worst([self._worst, parity]), self._checked + 1
@@ -113,6 +113,8 @@ class Contestant:
                 "worst_row": self._worst.worst_row,
                 "rel_l2_limit": limits.rel_l2,
                 "worst_row_limit": limits.worst_row,
+                "gradient": self._worst.gradient,
+                "gradient_limit": limits.gradient,
             }
             if parity.fault:
                 self.case.update(status="mismatch", reason=parity.detail)
@@ -149,10 +151,20 @@ class Contestant:
 
     @_while_in
     def score(self) -> None:
-        """Task-level agreement and the host's dense rate: once is enough."""
+        """Task-level agreement, the host's dense rate, and a training step's layers: once is enough."""
         positions = self.job["positions"]
         self.case["task"] = self.worker.call("task_scores", positions=positions if all(positions) else None)
         self.case["dense_gflops"] = self.worker.call("dense_gflops")
+        if self.job["network"]["training"]:
+            self._check_layers()
+
+    def _check_layers(self) -> None:
+        found = self.worker.call("check_layers", frame=self.job["typical_frame"])
+        self.case["layer_rel_l2"] = found["rel_l2"]
+        if found["fault"]:
+            self.case["diagnosis"] = {key: found[key] for key in ("layer", "fault", "detail")}
+            self.case.update(status="mismatch", reason=f"{describe(self.case['diagnosis'])}. {found['detail']}")
+            self.close()
 
     @_while_in
     def sustain(self, seconds: float) -> None:
@@ -174,4 +186,6 @@ def describe(diagnosis: dict[str, Any]) -> str:
     where = "no single layer is past the tolerance"
     if diagnosis.get("fault"):
         where = f"layer {diagnosis['layer']} is the first to diverge, with {faults[diagnosis['fault']]}"
+    if "unstable" not in diagnosis:
+        return where
     return f"{where}; the engine {'differs from itself between passes' if diagnosis['unstable'] else 'repeats itself'}"

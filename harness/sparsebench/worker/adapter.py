@@ -43,6 +43,11 @@ class Adapter(ABC):
     defaults: ClassVar[dict[str, Any]] = {}
     """The settings that an engine file may change, with their default values."""
 
+    trains_on: ClassVar[tuple[str, ...]] = ()
+    """The kinds of device on which autograd can go through its convolutions. Such an adapter uses `parameter`."""
+
+    why_not_training: ClassVar[str] = "its adapter declares no backward pass there (see `trains_on`)"
+
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
         unknown = sorted(set(settings) - set(self.defaults))
         if unknown:
@@ -59,6 +64,7 @@ class Adapter(ABC):
         self.clock: MapClock | None = None  # set only during the pass that times kernel maps
         self.composed: set[str] = set()  # layers built from parts, because the engine has none
         self.fused: set[str] = set()  # of "bias", "residual" and "relu", those done in the engine's kernels
+        self.copies: list[tuple[torch.nn.Parameter, torch.Tensor]] = []  # in training, and what each was made from
 
     @abstractmethod
     def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> Any:
@@ -90,6 +96,13 @@ class Adapter(ABC):
             return y
 
         return compute
+
+    def parameter(self, laid_out: torch.Tensor) -> torch.nn.Parameter:
+        """For the engine's module, from a layer's weight in the engine's layout. A step's backward pass ends here."""
+        copy = torch.nn.Parameter(laid_out.detach(), requires_grad=laid_out.requires_grad)
+        if copy.requires_grad:
+            self.copies.append((copy, laid_out))
+        return copy
 
     def watch_maps(self, clock: MapClock) -> ContextManager[Any] | None:
         """A context that wraps the engine's map-building functions with `clock`; None if maps cannot be observed."""

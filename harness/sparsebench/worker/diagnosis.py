@@ -8,13 +8,16 @@ from typing import Any
 import torch
 
 from sparsebench.common.parity import Parity, Tolerance, compare
+from sparsebench.common.task import NetworkTask
 from sparsebench.worker.adapter import Adapter
+from sparsebench.worker.backward_check import check_layers
 from sparsebench.worker.geometry import Level
 from sparsebench.worker.layers import SparseConv, Unit, units
-from sparsebench.worker.network import DeviceFrame, Network, to_arrays
+from sparsebench.worker.network import DeviceFrame, Network, start_oracle, to_arrays
 from sparsebench.worker.point_adapter import Points
 from sparsebench.worker.point_layers import Neighbours, PointConv, subsample
 from sparsebench.worker.tensor import Pass, SparseTensor
+from sparsebench.worker.training import TrainingNetwork, bound
 
 REPLAYS = 3  # a race does not show on every pass
 
@@ -24,22 +27,34 @@ class _Diverged(Exception):
         self.layer, self.parity = layer, parity
 
 
-def explain(network: Network, oracle: Network, frame: DeviceFrame, tolerance: Tolerance) -> dict[str, Any]:
-    first = to_arrays(network.run(frame))
-    repeats = [compare(to_arrays(network.run(frame)), first, tolerance) for _ in range(REPLAYS)]
+def explain(network: Network, task: NetworkTask, frame: DeviceFrame, tolerance: Tolerance) -> dict[str, Any]:
+    first = network.arrays(network.run(frame))
+    repeats = [compare(network.arrays(network.run(frame)), first, tolerance) for _ in range(REPLAYS)]
     # NaN differs from itself, which says nothing about the engine's stability.
     unstable = any(check.fault in ("sites", "values") for check in repeats)
     found: dict[str, Any] = {
         "unstable": unstable,
         "self_rel_l2": max((c.rel_l2 for c in repeats if c.rel_l2 is not None), default=None),
     }
-    try:
-        for _ in range(REPLAYS if unstable else 1):
-            with network.watching(_LayerCheck(oracle, tolerance)):
-                network.run(frame)
-    except _Diverged as diverged:
-        found.update(layer=diverged.layer, fault=diverged.parity.fault, detail=diverged.parity.detail)
+    for _ in range(REPLAYS if unstable else 1):
+        if isinstance(network, TrainingNetwork):
+            layer, parity = check_layers(network, frame)
+        else:
+            layer, parity = _first_to_diverge(network, bound(task, start_oracle()), frame, tolerance)
+        if layer is not None:
+            return {**found, "layer": layer, "fault": parity.fault, "detail": parity.detail}
     return found
+
+
+def _first_to_diverge(
+    network: Network, oracle: Network, frame: DeviceFrame, tolerance: Tolerance
+) -> tuple[str | None, Parity]:
+    try:
+        with network.watching(_LayerCheck(oracle, tolerance)):
+            network.run(frame)
+    except _Diverged as diverged:
+        return diverged.layer, diverged.parity
+    return None, Parity()
 
 
 class _LayerCheck:

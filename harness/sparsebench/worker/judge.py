@@ -12,18 +12,24 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import Tolerance, compare
-from sparsebench.worker.network import to_arrays
+from sparsebench.worker.network import Network
 
 
 class Judge:
     def __init__(
-        self, frames: list[Frame], references: list[str], task: dict[str, Any] | None, tolerance: Tolerance
+        self,
+        network: Network,
+        frames: list[Frame],
+        references: list[str],
+        task: dict[str, Any] | None,
+        tolerance: Tolerance,
     ) -> None:
+        self.network = network
         self.frames, self.references, self.task, self.tolerance = frames, references, task, tolerance
         self.decisions: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def check(self, frame: int, outputs: dict[str, Any]) -> dict[str, Any]:
-        actual, expected = to_arrays(outputs), load_arrays(self.references[frame])
+        actual, expected = self.network.arrays(outputs), load_arrays(self.references[frame])
         parity = compare(actual, expected, self.tolerance)
         if self.task and frame not in self.decisions and parity.rel_l2 is not None:
             kind, output = self.task["kind"], self.task["output"]

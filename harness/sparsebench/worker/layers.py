@@ -29,6 +29,8 @@ class Unit(nn.Module):
 
     sparse: ClassVar[bool] = False  # whether checkpoints hold its weight in a sparse engine's layout
     seed_gain, seed_bias = 1.0, 0.0  # the scale of its seeded weights, and the middle of its seeded bias
+    learns = False  # set for a training step, which keeps the weight as `learned` and asks for its gradient
+    learned: torch.Tensor
     layer_weight: torch.Tensor
     layer_bias: torch.Tensor | None
 
@@ -50,14 +52,13 @@ class Unit(nn.Module):
             weight *= scale.reshape(-1, *[1] * (weight.dim() - 1))
             bias = ((0 if bias is None else bias) - norm["running_mean"]) * scale + norm["bias"]
         del self.weight, self.bias, self.norm
-        self._bind(
-            adapter,
-            weight.to(adapter.device, adapter.dtype),
-            None if bias is None else bias.to(adapter.device, adapter.dtype),
-        )
+        weight = weight.to(adapter.device, adapter.dtype)
+        if self.learns:
+            self.learned = weight.requires_grad_()
+        self._bind(adapter, weight, None if bias is None else bias.to(adapter.device, adapter.dtype))
 
     def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        self.layer_weight, self.layer_bias = weight, bias
+        vars(self).update(layer_weight=weight, layer_bias=bias)  # or torch would register a parameter a second time
 
 
 class SparseConv(Unit):
@@ -80,6 +81,8 @@ class SparseConv(Unit):
         self.geometry = geometry
 
     def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        if weight.requires_grad:  # even as a part of another unit's
+            self.learned = weight
         self.compute = adapter.unit(Layer(self.name, self.geometry, weight, bias, self.relu))
 
     def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
@@ -128,10 +131,11 @@ class DenseUp(Unit):
         self.stride, self.kernel = stride, [1, 1]  # each output cell meets one tap
 
     def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        super()._bind(adapter, weight.transpose(0, 1).contiguous(), bias)
+        super()._bind(adapter, adapter.parameter(weight.transpose(0, 1).contiguous()), bias)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return functional.conv_transpose2d(x, self.layer_weight, self.layer_bias, self.stride).relu_()
+        y = functional.conv_transpose2d(x, self.layer_weight, self.layer_bias, self.stride)
+        return y.relu_() if self.relu else y
 
 
 class Linear(Unit):

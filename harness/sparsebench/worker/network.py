@@ -11,7 +11,7 @@ import torch
 
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.frame import Frame
-from sparsebench.common.task import EngineTask
+from sparsebench.common.task import ORACLE, EngineTask
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.geometry import Level
 from sparsebench.worker.layers import Backbone, Unit, units
@@ -39,6 +39,11 @@ def start_engine(task: EngineTask) -> Adapter:
     return adapter_class(task.adapter)(device, task.precision, task.settings)
 
 
+def start_oracle() -> Adapter:
+    """Beside an engine, whose settings in torch stay as they are."""
+    return adapter_class(ORACLE)(torch.device("cpu"), "fp64", {})
+
+
 class Network:
     def __init__(self, backbone: Backbone, adapter: Adapter) -> None:
         self.backbone, self.adapter = backbone, adapter
@@ -49,12 +54,15 @@ class Network:
         if len(set(names)) < len(names):
             raise InputError(f"two layers of the backbone are named {max(names, key=names.count)}")
         for unit in units(backbone):
-            unit.bind(adapter)
+            self._bind(unit)
         # What is left is plain torch. Half precision would round a learned exponent or a range's corner.
         backbone.to(adapter.device, self._full_dtype)
         for module in backbone.modules():
             if any(value.dim() > 1 for value in module.parameters(recurse=False)):
                 module.to(adapter.dtype)
+
+    def _bind(self, unit: Unit) -> None:
+        unit.bind(self.adapter)
 
     @property
     def _full_dtype(self) -> torch.dtype:
@@ -80,6 +88,13 @@ class Network:
     @torch.no_grad()
     def run(self, frame: DeviceFrame, everything: bool = False) -> dict[str, Any]:
         """One pass, kernel maps included. With `everything`, the exposed tensors are outputs too."""
+        return self._forward(frame, everything)
+
+    def arrays(self, outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """What parity compares of a pass."""
+        return to_arrays(outputs)
+
+    def _forward(self, frame: DeviceFrame, everything: bool) -> dict[str, Any]:
         feats = frame.feats
         if frame.point_rows is not None and self.backbone.point_encoder is not None:
             feats = self.backbone.point_encoder(feats, frame.point_rows, frame.coords)
@@ -105,7 +120,7 @@ class Network:
 
 def to_arrays(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     def download(values: torch.Tensor) -> np.ndarray:
-        return values.to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()
+        return values.detach().to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()
 
     arrays = {}
     for name, output in outputs.items():

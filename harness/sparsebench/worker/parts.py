@@ -1,4 +1,4 @@
-"""A whole model's time, split into the parts that it names."""
+"""A whole model's time, split into the parts that it names; or a training step's, into its two passes."""
 
 from __future__ import annotations
 
@@ -9,12 +9,17 @@ from torch import nn
 
 from sparsebench.common.errors import InputError
 from sparsebench.worker.clocks import now_ms
+from sparsebench.worker.layers import Backbone
 from sparsebench.worker.network import DeviceFrame, Network
+from sparsebench.worker.training import TrainingNetwork
 
 
 def part_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
     """From a pass of its own, which waits for the device at the end of each part. Empty if there are no parts."""
     backbone, names = network.backbone, list(network.backbone.parts)
+    caller: Backbone | TrainingNetwork = backbone
+    if isinstance(network, TrainingNetwork):
+        caller, names = network, ["Forward", "Backward"]
     if not names:
         return {}
     ends: list[float] = []
@@ -23,11 +28,11 @@ def part_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
         ends.append(now_ms(network.adapter.device))
 
     with ExitStack() as stack:
-        if isinstance(backbone.point_encoder, nn.Module):
+        if caller is backbone and isinstance(backbone.point_encoder, nn.Module):
             names.insert(0, "Point encoder")
             stack.enter_context(backbone.point_encoder.register_forward_hook(end_part))
-        stack.callback(setattr, backbone, "end_part", backbone.end_part)
-        backbone.end_part = end_part
+        stack.callback(setattr, caller, "end_part", caller.end_part)
+        caller.end_part = end_part
         end_part()
         network.run(frame)
     if len(ends) != len(names) + 1:

@@ -35,21 +35,29 @@ def kernel_maps(network: Network, frame: DeviceFrame) -> dict[str, Any] | None:
 
 
 def layer_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
-    """Each unit's time, its kernel map included, and under "(other)" all that lies between units."""
+    """Each unit's time, its kernel map included, and under "(other)" all that lies between units.
+
+    In a backward pass, a unit's time runs from the arrival of its output's gradient to the arrival of the next.
+    """
     device = network.adapter.device
     times: dict[str, float] = {}
+    arrivals: list[tuple[str, float]] = []
 
     def before(unit: Unit, _: object) -> None:
         times[unit.name] = times.get(unit.name, 0.0) - now_ms(device)
 
-    def after(unit: Unit, *_: object) -> None:
+    def after(unit: Unit, _: object, output: Any) -> None:
         times[unit.name] += now_ms(device)
+        if (values := getattr(output, "feats", output)).requires_grad:
+            values.register_hook(lambda _: arrivals.append((unit.name, now_ms(device))))
 
     with network.watching(after, before):
         start = now_ms(device)
         outputs = network.run(frame)
         total = now_ms(device) - start
     del outputs
+    for (name, begun), (_, ended) in zip(arrivals, [*arrivals[1:], ("", start + total)]):
+        times[name] += ended - begun
     return {**times, "(other)": total - sum(times.values())}
 
 

@@ -16,17 +16,18 @@ import torch
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays, save_arrays
 from sparsebench.common.frame import Frame, batch, thinned
-from sparsebench.common.parity import TOLERANCES
-from sparsebench.common.task import ORACLE, EngineTask, NetworkTask
+from sparsebench.common.parity import tolerance_of
+from sparsebench.common.task import EngineTask, NetworkTask
 from sparsebench.common.voxels import VoxelSpec, voxelise
 from sparsebench.worker import checkpoint, conformance, diagnosis, memory, parts, profile, tiles
+from sparsebench.worker.backward_check import check_layers
 from sparsebench.worker.burst import Burst
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.device import check_cuda
 from sparsebench.worker.judge import Judge
-from sparsebench.worker.network import DeviceFrame, Network, start_engine, to_arrays
+from sparsebench.worker.network import DeviceFrame, start_engine, to_arrays
 from sparsebench.worker.plugins import build_backbone
-from sparsebench.worker.weights import load_weights
+from sparsebench.worker.training import TrainingNetwork, bound
 
 SETTLED = 0.95  # warm-up ends when a pass is no longer this much faster than all before it
 MOST_WARM_UPS, WARM_UP_BUDGET_MS = 20, 1500
@@ -39,7 +40,6 @@ class Session:
         if on_cuda:
             check_cuda(self.engine.precision)
         self.adapter = start_engine(self.engine)
-        self.tolerance = TOLERANCES[self.engine.precision]
         return {
             "python": platform.python_version(),
             "torch": str(torch.__version__),
@@ -52,9 +52,8 @@ class Session:
 
     def load(self, network: dict[str, Any]) -> dict[str, Any]:
         self.task = NetworkTask(**network)
-        backbone = build_backbone(self.task)
-        load_weights(backbone, self.task.weights)
-        self.network = Network(backbone, self.adapter)
+        self.network = bound(self.task, self.adapter)
+        self.tolerance = tolerance_of(self.engine.precision, self.task.training)
         gc.collect()
         gc.freeze()  # or a collection during a pass would walk all of torch's objects
         count = self.network.parameters + self.network.encoder_parameters
@@ -67,7 +66,7 @@ class Session:
     def open_frames(self, frames: list[str], references: list[str], task: dict[str, Any] | None) -> None:
         self.frames = [Frame.load(path) for path in frames]
         self.uploaded = [self.network.upload(frame) for frame in self.frames]
-        self.judge = Judge(self.frames, references, task, self.tolerance)
+        self.judge = Judge(self.network, self.frames, references, task, self.tolerance)
 
     def warm_up(self) -> dict[str, Any]:
         """The first call, the engine's tuner and the warm-up, on a frame that is never timed."""
@@ -137,10 +136,12 @@ class Session:
         return memory.measure(self.network, self.frames[frame], budget_s, insist)
 
     def explain(self, frame: int) -> dict[str, Any]:
-        backbone = build_backbone(self.task)
-        load_weights(backbone, self.task.weights)
-        oracle = Network(backbone, start_engine(EngineTask(ORACLE, precision="fp64", threads=self.engine.threads)))
-        return diagnosis.explain(self.network, oracle, self.uploaded[frame], self.tolerance)
+        return diagnosis.explain(self.network, self.task, self.uploaded[frame], self.tolerance)
+
+    def check_layers(self, frame: int) -> dict[str, Any]:
+        assert isinstance(self.network, TrainingNetwork)
+        layer, parity = check_layers(self.network, self.uploaded[frame])
+        return {"layer": layer, **asdict(parity)}
 
     def sustain(self, points: list[list[str]], rate_hz: float, seconds: float) -> dict[str, Any]:
         """From points on the host to outputs on the device, one frame per tick of the sensor."""
@@ -168,7 +169,7 @@ class Session:
 
     def reference_outputs(self, frame: str, output: str) -> list[dict[str, Any]]:
         outputs, layers = profile.run_and_count(self.network, self.network.upload(Frame.load(frame)))
-        arrays = to_arrays(outputs)
+        arrays = self.network.arrays(outputs)
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise InputError("the network's float64 outputs are not finite: check the weights and the input features")
         save_arrays(Path(output), arrays)

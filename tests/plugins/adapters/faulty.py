@@ -39,6 +39,9 @@ class Faulty(Reference):
                 y[len(y) // 2] += 3
             elif fault == "race":
                 y[0] += 10 * torch.rand_like(y[0])
+            elif fault == "gradient":  # of one row of the output, or of all
+                rows = slice(None) if amount else len(y) // 2
+                y.register_hook(lambda dy: dy.index_put((torch.arange(len(dy))[rows],), -dy[rows]))
             elif fault == "nan":
                 y[0, 0] = float("nan")
             elif fault == "allocate":

@@ -12,6 +12,7 @@ from .spconv_triton import SpconvTriton
 
 class InterpretedTriton(SpconvTriton):
     fuses_on = ("cpu",)
+    trains_on: ClassVar = ("cpu",)
     precisions: ClassVar = {"cpu": ("fp32", "fp16")}
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:

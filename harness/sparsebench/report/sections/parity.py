@@ -39,6 +39,13 @@ def parity(study: Study) -> Section:
             "Agreement is with the oracle's own decisions. With untrained weights, mIoU and recall say nothing about "
             "a model's quality, only whether the engine and the oracle score alike.",
         ),
+        table(
+            "Training steps",
+            _steps(study),
+            "A step is a forward pass on batch statistics, a loss and a backward pass, without an optimiser. Every "
+            "timed step's gradients are checked, loosely, since rounding switches ReLUs. In one more step each sparse "
+            "convolution is checked alone, both ways, to the tolerances of inference.",
+        ),
         table("Errors and tolerances", _errors(study), folded=True),
     )
 
@@ -74,8 +81,21 @@ def _errors(study: Study) -> Iterator[Row]:
                     "Worst row": _error(facts.worst_row),
                     "Row limit": _error(facts.worst_row_limit),
                     "First to diverge": found.layer if found else None,
-                    "Differs from itself": ("yes" if found.unstable else "no") if found else None,
+                    "Differs from itself": {True: "yes", False: "no", None: None}[found.unstable] if found else None,
                     "Detail": found.detail if found else None,
+                }
+
+
+def _steps(study: Study) -> Iterator[Row]:
+    for record in study.records:
+        for case in record.cases:
+            if record.workload.training and case.parity:
+                yield {
+                    **study.row(record, case),
+                    "Status": _status(case),
+                    "Worst parameter's gradient": _error(case.parity.gradient),
+                    "Its limit": _error(case.parity.gradient_limit),
+                    "Worst layer alone": _error(case.layer_rel_l2),
                 }
 
 

@@ -10,7 +10,7 @@ from sparsebench.analysis.results import layer_times
 from sparsebench.analysis.stages import STAGES, gflops, stage_times
 from sparsebench.analysis.standings import Passed, grouped
 from sparsebench.formatting import number
-from sparsebench.records import Case, Record
+from sparsebench.records import Case, LayerFacts, Record
 from sparsebench.report.content import Bar, Bars, Chart, Look, Plot, Row, Section, Series, section, table
 from sparsebench.report.study import MOST_PANELS, Study
 
@@ -60,6 +60,11 @@ def time_spent(study: Study) -> Section:
     )
 
 
+def _flops(record: Record, layer: LayerFacts) -> int:
+    """A backward pass repeats a layer's work for its weight and, unless it is the first, for its input."""
+    return layer.flops * ((2 if layer is record.layers[0] else 3) if record.workload.training else 1)
+
+
 def _bar(one: Passed) -> Bar:
     times = stage_times(one)
     parts = [(ms, LOOKS[stage]) for stage, ms in times.items() if ms]
@@ -75,7 +80,9 @@ def _row(study: Study, one: Passed) -> Row:
         **study.row(one.record, one.case),
         **{f"{stage} ms": ms for stage, ms in stage_times(one).items()},
         "Maps built": one.case.kernel_maps,
-        "GFLOP/s": gflops(sum(layer.flops for layer in layers), sum(times.get(layer.name, 0) for layer in layers)),
+        "GFLOP/s": gflops(
+            sum(_flops(one.record, layer) for layer in layers), sum(times.get(layer.name, 0) for layer in layers)
+        ),
         "Host's dense GFLOP/s": one.case.dense_gflops,
     }
 
@@ -97,7 +104,12 @@ def _parts_chart(study: Study) -> Chart:
         return Bar(one.case.engine, f"{number(sum(times.values()))} ms", [(ms, looks[p]) for p, ms in times.items()])
 
     bars = [Bars(study.names[panel[0][0].record.id], [bar(*pair) for pair in panel]) for panel in panels]
-    return Chart("parts", "A pass's time by the model's own parts. Each panel has its own scale.", bars, looks)
+    return Chart(
+        "parts",
+        "Time by a whole model's parts, or a training step's two passes. Each panel has its own scale.",
+        bars,
+        looks,
+    )
 
 
 def _series(study: Study, record: Record) -> Iterator[Series]:
@@ -131,7 +143,7 @@ def _layers(study: Study, record: Record) -> Iterator[Row]:
             "Channels": f"{layer.in_channels}→{layer.out_channels}",
             "Sites": layer.sites,
             "Pairs": layer.pairs,
-            "MFLOP": layer.flops / 1e6,
+            "MFLOP": _flops(record, layer) / 1e6,
             **{f"{engine} ms": ms.get(layer.name) for engine, ms in times.items()},
-            **{f"{engine} GFLOP/s": gflops(layer.flops, ms.get(layer.name)) for engine, ms in times.items()},
+            **{f"{engine} GFLOP/s": gflops(_flops(record, layer), ms.get(layer.name)) for engine, ms in times.items()},
         }
