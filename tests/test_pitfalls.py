@@ -1,0 +1,75 @@
+"""Mistakes that people have made when timing these engines themselves, where no other test shows that we avoid them."""
+
+import numpy as np
+import torch
+
+from sparsebench.worker.clocks import now_ms
+
+COORDS = np.array([[0, 1, 2, 3], [0, 4, 5, 6]])
+
+TUNED = """
+import os
+import time
+
+from .reference import Reference
+
+
+class Tuned(Reference):
+    calls = 0
+
+    def tensor(self, coords, feats, level):
+        self.calls += 1
+        time.sleep(0.5 * (self.calls == 1))
+        return super().tensor(coords, feats, level)
+
+    def tune(self, run):
+        time.sleep(0.7)
+        return True
+
+    def effective_settings(self):
+        return {"openmp": os.environ["OMP_NUM_THREADS"]}
+"""
+
+
+def test_first_calls_and_tuning_stand_apart_threads_are_fixed_and_a_tiny_input_is_called_one(project):
+    project.write("adapters/tuned.py", TUNED)
+    project.write("envs/tuned.yaml", {"adapter": "tuned"})
+    project.write("ten.xyz", "".join(f"0.{i} 0 0\n" for i in range(10)))
+    printed = project.run("--scan", "ten.xyz", "--threads", 2, engines=["tuned"], env={"OMP_NUM_THREADS": "96"}).stdout
+
+    case = project.cases()["tuned"]
+    assert all(process.first_call_ms >= 500 and process.tuning_ms >= 700 for process in case.processes)
+    assert case.settings == {"openmp": "2", "threads": 2}
+    assert "its times show overheads and little else" in printed
+
+
+def test_the_clock_waits_for_the_gpu(monkeypatch):
+    waits = []
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda *device: waits.append(device))
+    now_ms(torch.device("cpu"))
+    assert not waits
+    now_ms(torch.device("cuda"))
+    assert len(waits) == 1
+
+
+def test_a_precision_that_an_engine_lacks_is_unsupported_and_never_run_in_another(project):
+    project.run("--precision", "fp16", engines=["reference", "spconv"])
+    reference, spconv = project.rows()
+    assert reference["status"] == "ok" and 1e-5 < float(reference["parity_rel_l2"]) < 1e-2
+    assert (spconv["status"], spconv["latency_ms"]) == ("unsupported", "")
+    assert "fp16" in spconv["reason"]
+
+
+def test_a_grid_that_a_layer_shrinks_to_nothing_is_named(project):
+    np.savez(project.path / "in.npz", coords=COORDS, feats=np.ones((2, 5)), shape=[8, 9, 9])
+    flags = "--input", "in.npz", "--output", "out.npz", "--engine", "spconv"
+    assert "to nothing; use smaller voxels" in project.cli("infer", "centerpoint", *flags, code=2).stderr
+
+
+def test_features_too_large_for_32_bit_offsets_are_refused_before_spconv_sees_them(project):
+    wide = {"extends": "layer", "network": {"kernel": 1, "out_channels": 2**16}, "voxels": {"features": 1}}
+    project.write("workloads/wide.yaml", wide)
+    sites = np.argwhere(np.ones((1, 8, 32, 32)))
+    np.savez(project.path / "in.npz", coords=sites, feats=np.ones((len(sites), 1)))
+    done = project.cli("infer", "wide", "--input", "in.npz", "--output", "out.npz", "--engine", "spconv", code=1)
+    assert "2 GiB or more overflows spconv's 32-bit offsets" in done.stderr
