@@ -69,6 +69,14 @@ def test_each_sample_of_a_batch_gets_the_descriptor_that_it_gets_alone():
     np.testing.assert_allclose(outputs(network, batch(samples))["descriptor"], alone, rtol=1e-4)
 
 
+def test_pillarnets_neck_has_the_authors_parameters_and_vgg_shares_it():
+    networks = [seeded(load_workload(f"pillarnet{depth}-detector")) for depth in ("18", "-vgg")]
+    for network in networks:
+        neck = torch.nn.ModuleList([network.lateral, network.top, network.fuse])
+        assert sum(value.numel() for value in neck.parameters()) == 7_510_528
+    assert on_reference(load_workload("pillarnet-vgg-detector")).parameters == 12_985_996
+
+
 def test_the_pillar_layer_follows_the_papers_formula():
     workload = load_workload("pillarnet18")
     points = np.random.default_rng(0).uniform([3, -2, -2, 0, 0], [3.4, -1.7, 1, 255, 0.45], (300, 5)).astype(np.float32)

@@ -6,7 +6,7 @@ import copy
 import importlib
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -21,6 +21,9 @@ LONGEST_AXIS = 2**16
 
 class TorchSparse(Adapter):
     """The engine files kernel maps by stride, which two levels can share, so here each level keeps its own."""
+
+    trains_on: ClassVar = ("cuda",)
+    why_not_training: ClassVar = "TorchSparse's backward pass raises NotImplementedError there"
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
         super().__init__(device, precision, settings)

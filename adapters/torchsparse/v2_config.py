@@ -49,6 +49,7 @@ def layer_config(proposed: Any, geometry: Geometry, settings: dict[str, Any]) ->
     config.downsample_mode = "spconv"  # "minkowski" would make every dilating layer a floor layer
     config.ifsort = config.ifsort and settings["dataflow"] == "ImplicitGEMM"
     config.split_mask_num = _splits(geometry.volume, config.split_mask_num) if config.ifsort else 1
+    config.split_mask_num_bwd = _splits(geometry.volume, config.split_mask_num_bwd)
     return config
 
 
