@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from conftest import EVERY_ENGINE, OWN_INTERPRETERS, ROOT, slow_engine
+from golden.golden_errors import errors_of, rel_l2
 from golden.golden_weights import checksum, make_state_dict
 from sparsebench.common import agreement
 
@@ -40,11 +41,6 @@ VARIANTS = {
     "centerpoint-detector": ("centerpoint-detector", 8_941_590),
     "voxelnext-detector-nms": ({"extends": "voxelnext-detector", "network": {"pools": None}}, 7_981_398),
 }
-
-
-def rel_l2(ours, theirs):
-    assert ours.shape == theirs.shape
-    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
 
 
 def infer(project, case, workload, engine):
@@ -91,18 +87,7 @@ def check(project, case, workload, parameters, engine):
     ours, golden, printed = infer(project, case, workload, engine)
 
     assert f" {parameters:,} parameters" in printed
-    errors = {}
-    for name in (key.removesuffix(".norms") for key in golden if key.endswith(".norms")):
-        order = np.lexsort(ours[f"{name}.coords"].T[::-1])
-        np.testing.assert_array_equal(ours[f"{name}.coords"][order], golden[f"{name}.coords"], err_msg=name)
-        feats = ours[f"{name}.feats"][order]
-        errors[name] = rel_l2(feats[golden[f"{name}.rows"]], golden[f"{name}.feats"])
-        errors[f"{name} norms"] = rel_l2(np.linalg.norm(feats, axis=1), golden[f"{name}.norms"])
-    for name in ("stage5", "bev", "heatmap", "regression"):
-        if f"{name}.dense" in golden:
-            errors[name] = rel_l2(ours[name][:, golden[f"{name}.channels"]], golden[f"{name}.dense"])
-    if "descriptor" in golden:
-        errors["descriptor"] = rel_l2(ours["descriptor"], golden["descriptor"])
+    errors = errors_of(ours, golden)
     print(f"worst error {max(errors.values()):.1e}")
     assert len(errors) >= 2
     assert max(errors.values()) <= 1e-4, errors

@@ -109,13 +109,7 @@ class Session:
         return self._burst.run()
 
     def check_burst(self) -> list[dict[str, Any]]:
-        checks = [
-            {"frame": turn % len(self.frames), "parity": self.judge.check(turn % len(self.frames), outputs)}
-            for turn, outputs in enumerate(self._burst.outputs)
-        ]
-        del self._burst
-        torch.cuda.empty_cache()  # for the next engine's burst
-        return checks
+        return self._burst.check(self.judge.check)
 
     def task_scores(self, positions: list[list[float]] | None) -> dict[str, float]:
         return self.judge.task_scores(positions)
