@@ -184,6 +184,13 @@ def test_flags_narrow_the_results_and_a_sweep_gives_way_to_the_workload_itself()
         ask("--target a100")
 
 
+def test_a_training_step_is_considered_only_by_name():
+    step = record(case("b", 30), workload="net-training")
+    step.workload.training = True
+    save(RESULTS, record(case("a")), step)
+    assert (best(), best("--workload net-training")) == ([["a"]], [["b"]])
+
+
 def test_a_limit_that_is_no_number_is_refused():
     save(RESULTS, record(case("a")))
     assert ask("--min-fps -1").exit_code == 2

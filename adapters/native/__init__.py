@@ -22,6 +22,7 @@ class Native(Adapter):
     """
 
     precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
+    why_not_training: ClassVar = "it is an inference engine, and has no backward kernels"
     kernels_for: ClassVar = {"cpu": "cpu", "cuda": "gpu"}
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:

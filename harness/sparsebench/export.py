@@ -14,6 +14,7 @@ from sparsebench.analysis.results import Result, label, latencies, newest, resul
 from sparsebench.analysis.stages import voxelise_ms
 from sparsebench.records import Record
 
+TASK_SCORES = ("label_agreement", "miou", "descriptor_cosine", "neighbour_agreement", "recall_at_1", "box_agreement")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -29,6 +30,7 @@ def row(result: Result) -> dict[str, Any]:
         "peak_memory_mb": figures and figures.peak_memory_mb,
         "parity_rel_l2": case.parity and case.parity.rel_l2,
         "parity_worst_row": case.parity and case.parity.worst_row,
+        "parity_gradient": case.parity and case.parity.gradient,
         "latency_low_ms": figures and figures.latency_ms.low,
         "latency_high_ms": figures and figures.latency_ms.high,
         "p90_ms": figures and figures.p90_ms,
@@ -54,12 +56,10 @@ def row(result: Result) -> dict[str, Any]:
         "contended": case.telemetry and case.telemetry.contended,
         "sustained_frames": sustained and len(sustained.samples_ms),
         "missed_deadlines": sustained and sustained.missed_deadlines,
-        **{
-            name: case.task.get(name)
-            for name in ("label_agreement", "miou", "descriptor_cosine", "neighbour_agreement", "recall_at_1")
-        },
+        **{name: case.task.get(name) for name in TASK_SCORES},
         "engine_version": case.stack and case.stack.engine_version,
         "torch": case.stack and case.stack.torch,
+        "training": record.workload.training,
         "precision": record.precision,
         "threads": record.threads,
         "batch": record.batch,

@@ -65,6 +65,8 @@ def measured_pairs(
         raise InputError("--engine narrows stored runs; here the two engines are the arguments")
     plan = make_plan(request.model_copy(update={"engine": [baseline, candidate]}))
     first = plan.jobs[0]
+    if first.map:
+        raise InputError("compare times single frames; `sparsebench run` takes a suite with a map")
     place = place_of(first.target)
     place.host()
     check_scans(plan, list(range(len(plan.jobs))))

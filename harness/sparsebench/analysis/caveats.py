@@ -26,6 +26,7 @@ def bounds(ratio: Interval) -> str:
 
 def labels(record: Record) -> list[str]:
     applies = {
+        "training step": record.workload.training,
         "simulated input": record.input.simulated,
         "reduced frames": record.workload.reduced,
         "untrained weights": record.workload.weights is None,

@@ -58,7 +58,7 @@ class Comparison:
 
 
 def speed(ratio: Interval, thresholds: Thresholds) -> intervals.Speed:
-    return intervals.speed(intervals.Interval(**vars(ratio)), thresholds.min_change, thresholds.same_within)
+    return intervals.speed(ratio, thresholds.min_change, thresholds.same_within)
 
 
 def exit_code(comparisons: list[Comparison]) -> int:

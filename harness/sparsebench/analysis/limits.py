@@ -10,7 +10,7 @@ from sparsebench.analysis import stats
 from sparsebench.analysis.results import energy_mj, footprint_mb, latencies
 from sparsebench.records import Case, Record
 
-AGREEMENTS = ("label_agreement", "neighbour_agreement")
+AGREEMENTS = ("label_agreement", "neighbour_agreement", "box_agreement")
 
 
 @dataclass(frozen=True)

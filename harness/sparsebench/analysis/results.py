@@ -123,7 +123,7 @@ def conditions(record: Record) -> dict[str, object]:
     workload = record.workload
     return {
         "hardware": tuple(record.host.hardware.model_dump().values()),
-        "network": (workload.backbone, repr(sorted(workload.network.items()))),
+        "network": (workload.backbone, repr(sorted(workload.network.items())), workload.training),
         "weights": workload.weights_digest,
         "input": record.input.digest,
         "precision": record.precision,

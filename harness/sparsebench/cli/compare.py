@@ -29,6 +29,7 @@ def compare(
     precision: options.Precisions = None,
     batch: options.Batch = None,
     frames: options.Frames = None,
+    train: options.Train = False,
     min_change: Annotated[float, _percent("The smallest change that is called slower or faster.")] = 2,
     same_within: Annotated[float, _percent("An interval within this, either way, is called the same.")] = 5,
     error_rate: Annotated[float, _percent("The chance of a false alarm, over all looks and workloads.")] = 5,

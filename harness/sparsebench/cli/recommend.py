@@ -44,7 +44,7 @@ def recommend(
         float | None, _limit("E", "Accuracy budget: the error against float64. Any budget lets precisions compete.")
     ] = None,
     min_agreement: Annotated[
-        float | None, _limit("SHARE", "Accuracy budget: labels or nearest neighbours equal to the oracle's.", 1)
+        float | None, _limit("SHARE", "Accuracy budget: labels, boxes or nearest neighbours equal to the oracle's.", 1)
     ] = None,
     max_score_drop: Annotated[
         float | None, _limit("D", "Accuracy budget: mIoU or recall@1 lost against the oracle.", 1)
@@ -68,6 +68,8 @@ def recommend(
             raise InputError(f"--{name.replace('_', '-')} is {value}; give a number, or leave the flag out")
     if not (records := store.load_recent(store.own_paths(results))):
         raise store.all_damaged(results)
+    if not workload:  # a deployment's limits are not meant for a training step, unless it is asked for by name
+        records = [record for record in records if not record.workload.training] or records
     found = choosing.recommend(_narrowed(records, target, workload, precision), limits)
     if as_json:
         content = {"measured": choosing.MEASURED, "limits": asdict(limits), "recommendations": list(map(asdict, found))}

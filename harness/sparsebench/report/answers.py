@@ -95,7 +95,8 @@ def _sentence(record: Record, ranked: list[Passed]) -> str:
         return "No engine passed, so there is no speed to show."
     front = leaders(ranked)
     names = listed([engine_label(one.case) for one in front])
-    times = f"{listed([number(one.figures.latency_ms.estimate) for one in front])} ms a frame"
+    unit = "step" if record.workload.training else "frame"
+    times = f"{listed([number(one.figures.latency_ms.estimate) for one in front])} ms a {unit}"
     if len(record.cases) == 1:
         return f"{names} passed and takes {times}. No other engine was measured with it."
     if len(ranked) == 1:

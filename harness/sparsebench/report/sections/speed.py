@@ -24,7 +24,9 @@ def latency(study: Study) -> Section:
     return section(
         "Latency",
         "One frame, from voxels on the device to outputs on the device, with its kernel maps rebuilt. "
-        "Engines are ranked only against those that took turns with them.",
+        "Engines are ranked only against those that took turns with them."
+        + " A workload named -training is a training step, forward and backward."
+        * any(record.workload.training for record in study.records),
         Chart(
             "latency",
             "Median latency; shorter is better. The line is the median's interval. Each panel has its own scale.",
@@ -91,7 +93,8 @@ def _row(study: Study, one: Passed) -> Row:
 
 def _means(study: Study) -> Iterator[Row]:
     def kind(record: Record) -> tuple[object, ...]:
-        return machine(record), record.precision, record.threads, frozenset(case.engine for case in record.cases)
+        engines = frozenset(case.engine for case in record.cases)
+        return machine(record), record.precision, record.threads, record.workload.training, engines
 
     for records in grouped(study.unswept, kind):
         once = {record.workload.name: record for record in sorted(records, key=lambda record: record.created)}
