@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 PLUGINS = ROOT / "tests" / "plugins"
 SCANS = ROOT.parent / "shared" / "scans"
 needs_scans = pytest.mark.skipif(not SCANS.is_dir(), reason="the real scans are not beside the checkout")
+collect_ignore = ["gpu"]  # a suite of its own: make test-gpu
 
 # No test asserts a speed, so parallel test processes need not wait for each other's timing jobs.
 LOCK = tempfile.NamedTemporaryFile(prefix="sparsebench-", suffix=".lock")  # noqa: SIM115

@@ -52,3 +52,23 @@ def test_the_device_is_asked_for_and_checked_inside_the_allocation(project):
     assert "error: target a100 needs an NVIDIA GPU" in done.stderr
     assert re.search(r"TresPerJob=gres.gpu.1", dict(jobs)["environment"])
     assert "measure" not in dict(jobs) and project.records() == []
+
+
+def test_a_login_node_needs_no_gpu_and_the_measuring_job_has_one(project, monkeypatch):
+    project.write(
+        "driver/sitecustomize.py",
+        "import os\nif 'SLURM_JOB_ID' in os.environ:\n    import pynvml\n    from made_up_devices import Gpu, Nvml\n"
+        "    pynvml.nvmlLib = Nvml([Gpu('GPU-first'), Gpu('GPU-second')])\n",
+    )
+    monkeypatch.setenv(
+        "PYTHONPATH", os.pathsep.join(map(str, [project.path / "driver", ROOT / "tests", ROOT / "harness"]))
+    )
+    project.write("profiles/targets/a100.yaml", {"python": sys.executable})
+    done, jobs = submit(project, "--target", "a100", "--precision", "fp32")
+    assert done.returncode == 0, done.stderr
+
+    assert re.search(r"OverSubscribe=NO.*TresPerJob=gres.gpu.1", dict(jobs)["measure"])
+    assert "TresPerJob" not in dict(jobs)["reference"]
+    (record,) = project.records()
+    assert (record.target, record.host.card) == ("a100", "GPU-first")
+    assert record.cases[0].status == "unavailable"  # no kernel runs on a made-up card
