@@ -9,15 +9,18 @@ import pytest
 from plyfile import PlyData
 
 from sparsebench import store
+from sparsebench.common.errors import InputError
 from sparsebench.config.maps import MapSettings
+from sparsebench.config.request import Request
 from sparsebench.config.target import load_target
 from sparsebench.config.workload import load_workload
 from sparsebench.locations import cache_dir
 from sparsebench.maps import labels
-from sparsebench.maps.job import MapJob
+from sparsebench.maps.job import MapJob, map_job
 from sparsebench.maps.measure import Measurement
 from sparsebench.maps.records import MapRecord
 from sparsebench.maps.tiling import Tiling, aligned_tiling, around
+from sparsebench.plan import make_plan
 from sparsebench.simulator.town import simulate_map
 
 
@@ -197,6 +200,13 @@ def test_a_suite_sweeps_tile_and_voxel_size_into_a_report_that_merges_by_copying
     page = (project.path / "reports" / "report.md").read_text()
     assert "## Large maps" in page and page.count(f"| {agreement[0.5, 4]:.2%} |") == 1
     assert (project.path / "reports" / "figures" / "maps.svg").exists()
+
+
+@pytest.mark.parametrize("flags", [{"batch": 2}, {"sustain": 1}])
+def test_a_suite_of_maps_refuses_what_it_would_ignore(here, flags):
+    assert map_job(make_plan(Request(suite="maps")).jobs[0]).settings.untiled
+    with pytest.raises(InputError, match="segments one whole map"):
+        map_job(make_plan(Request(suite="maps", **flags)).jobs[0])
 
 
 @pytest.mark.slow

@@ -44,5 +44,8 @@ class MapJob:
 
 def map_job(job: Job) -> MapJob:
     assert job.map is not None
+    swept = job.sweep[0] if job.sweep else None
+    if job.sustain_s or len(job.source.frames[0]) > 1 or swept in ("batch", "points"):
+        raise InputError(f"suite {job.suite} segments one whole map: it takes no --sustain, batch or sweep over points")
     timeout_s = job.schedule.timeout_s
     return MapJob(job.command, job.workload, job.engines, job.target, job.precision, job.threads, job.map, timeout_s)
