@@ -147,3 +147,13 @@ def test_a_cuda_environment_builds_and_imports_and_says_when_it_has_no_device(sp
     assert environment.stack.engine_version == spec.partition("@")[2]
     with pytest.raises(WorkerFailed, match=r"built for CUDA 12\.6, cannot open the device"):
         next(conformance(engine, environment, target, "fp32", 1))
+
+
+def test_doctor_passes_an_engine_only_if_a_kernel_of_it_ran(project):
+    project.write(
+        "adapters/unwilling.py",
+        "from sparsebench.common.errors import Unsupported\nfrom .reference import Reference\n\n"
+        "class Unwilling(Reference):\n    def tensor(self, *_):\n        raise Unsupported('not today')\n",
+    )
+    project.write("envs/unwilling.yaml", {"adapter": "unwilling"})
+    assert "unwilling: FAILED" in project.cli("doctor", "--engine", "unwilling", code=1).stdout

@@ -10,7 +10,6 @@ from dataclasses import asdict
 import pytest
 
 from conftest import ROOT
-from sparsebench.common.task import NetworkTask
 from sparsebench.config.workload import load_workload
 from test_goldens import CASES
 
@@ -27,7 +26,7 @@ def test_its_networks_are_the_workloads():
     wanted = {}
     for case, (name, _) in CASES.items():
         workload = load_workload(name)
-        wanted[case] = asdict(NetworkTask(workload.backbone, workload.network, asdict(workload.voxels), None, False))
+        wanted[case] = {"backbone": workload.backbone, "options": workload.network, "voxels": asdict(workload.voxels)}
     text = "{\n" + ",\n".join(f"{json.dumps(case)}: {json.dumps(task)}" for case, task in wanted.items()) + "\n}\n"
     assert (ROOT / "tests/gpu/networks.json").read_text() == text, f"write this to tests/gpu/networks.json:\n{text}"
 
@@ -43,5 +42,5 @@ def test_it_needs_only_torch_numpy_and_pytest_and_a_named_engine_must_run():
     # That torch has no fp16 products on a CPU.
     done = make(OLD_PYTHON, "--device cpu --adapter reference --adapter spconv --tb no -k 'not fp16'")
     failed = re.findall(r"^FAILED \S+::(\S+)", done.stdout, re.M)
-    assert len(failed) == len(CASES) + 2 and all("spconv" in name for name in failed), done.stdout
-    assert f" {len(CASES) + 5} passed" in done.stdout
+    assert len(failed) == len(CASES) + 3 and all("spconv" in name for name in failed), done.stdout
+    assert f" {len(CASES) + 6} passed" in done.stdout

@@ -3,6 +3,7 @@
 import json
 import statistics
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from golden.golden_errors import errors_of
 from golden.golden_weights import make_state_dict
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
-from sparsebench.common.task import ORACLE
+from sparsebench.common.task import ORACLE, NetworkTask
 from sparsebench.station.child import WorkerFailed
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.memory import MB, CudaMemory, HostMemory
@@ -28,15 +29,15 @@ def golden_case(bench):
     """A case's arrays, its network with the authors' weights, and its frame."""
 
     def prepared(case):
-        golden = load_arrays(GOLDEN / f"{case}.npz")
+        golden, task = load_arrays(GOLDEN / f"{case}.npz"), asdict(NetworkTask(**NETWORKS[case], from_points=False))
         source, weights, frame = (bench.root / f"{case}-{part}.npz" for part in ("theirs", "ours", "frame"))
         if not frame.exists():
             np.savez(source, **make_state_dict(GOLDEN / f"{case}.keys.json", int(golden["seed"])))
             with bench.worker(ORACLE, "fp64", "cpu") as ask:
                 files = {"source": str(source), "output": str(weights)}
-                ask("convert_checkpoint", network=NETWORKS[case], prefix=None, layout=None, **files)
+                ask("convert_checkpoint", network=task, prefix=None, layout=None, **files)
             Frame(golden["input.coords"], golden["input.feats"], golden.get("input.shape")).save(frame)
-        return golden, {**NETWORKS[case], "weights": str(weights)}, str(frame)
+        return golden, {**task, "weights": str(weights)}, str(frame)
 
     return prepared
 
@@ -73,11 +74,13 @@ def test_golden(bench, golden_case, adapter, case, tmp_path):
     assert len(errors) >= 9 and max(errors.values()) <= 1e-4, errors
 
 
-def test_a_whole_measurement(bench, golden_case, adapter, tmp_path):
+@pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
+def test_a_whole_measurement(bench, golden_case, adapter, training, tmp_path):
     with bench.worker(adapter) as ask:
         _, network, frame = golden_case("minkloc3d")
+        network["training"] = training
         if not unless_refused(adapter, ask, "load", network=network):
-            pytest.skip(f"{adapter} lacks a layer of minkloc3d")
+            pytest.skip(f"{adapter} lacks a layer of minkloc3d, or its backward pass")
     with bench.worker(ORACLE, "fp64", "cpu") as ask:
         ask("load", network=network)
         ask("reference_outputs", frame=frame, output=str(tmp_path / "reference.npz"))

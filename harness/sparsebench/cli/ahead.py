@@ -53,6 +53,7 @@ def pack(
     batch: options.Batch = None,
     frames: options.Frames = None,
     sustain: options.Sustain = None,
+    train: options.Train = False,
 ) -> None:
     """Pack a suite for an offline machine that has only Python 3.8+, torch, numpy and the engines."""
     request = options.as_request(locals())

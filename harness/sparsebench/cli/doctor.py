@@ -23,8 +23,8 @@ def doctor(
 ) -> None:
     """Run the conformance suite on each engine, and explain what cannot run here.
 
-    Engines that need compiling are built only when --engine names them. Exits with 1 if an engine is wrong or
-    crashes, or if one that you named is unavailable.
+    Engines that need compiling are built only when --engine names them. Exits with 1 if an engine is wrong,
+    crashes or refuses every case, or if one that you named is unavailable.
     """
     request = options.as_request(locals())
     from sparsebench.cli.tables import print_line
@@ -79,7 +79,7 @@ def _examine(engine: Engine, target: Target, precision: str, threads: int, seed:
         print_line(f"{engine.name}: {status}: {failure}")
         return not named and status in ("unavailable", "unsupported")
     counts, stack = Counter(outcome.verdict for outcome in outcomes), environment.stack
-    sound = not counts["wrong"] and not counts["crashed"]
+    sound = bool(counts["exact"]) and not counts["wrong"] and not counts["crashed"]
     tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     versions = ", ".join(filter(None, (stack.engine_version, f"torch {stack.torch}", f"Python {stack.python}")))
     print_line(f"{engine.name}: {'ok' if sound else 'FAILED'}: {tally} of {len(outcomes)} cases ({versions})")
