@@ -220,3 +220,14 @@ def test_a_board_that_will_not_do_is_refused_before_any_work(project, board, cha
     said = project.run("--target", "board", code=2).stderr
     assert message in said and said.count("\n") == 1
     assert not (board.cache / "frames").exists()
+
+
+@pytest.mark.slow
+@needs_old_python
+def test_a_map_is_segmented_over_there_and_checked_here(project, board):
+    flags = ["map", "tiny-unet", "--points", 3000, "--tile", 32, "--output", "labels.npy"]
+    there = project.json(*flags, "--target", "board")
+
+    assert there["cases"][0]["stack"]["python"].startswith("3.8.")
+    assert there["cases"][0]["parity"]["passes"] == there["map"]["tiles"] > 1
+    assert not list(board.cache.rglob("*.npz"))
