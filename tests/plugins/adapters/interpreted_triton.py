@@ -18,6 +18,7 @@ class InterpretedTriton(SpconvTriton):
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
         super().__init__(device, precision, settings)
         torch.Tensor.is_cuda = True  # the engine asserts it, and the interpreter reads host memory
+        torch.cpu.get_device_properties = lambda _: None  # its backward pass asks how many multiprocessors there are
         autotuner = importlib.import_module("triton.runtime").Autotuner
         for name in ("gemm", "pair_kernels"):
             for kernel in vars(importlib.import_module(f"{self.package}.pytorch._impl.{name}")).values():
