@@ -19,7 +19,7 @@ from sparsebench.common.frame import Frame, batch, thinned
 from sparsebench.common.parity import tolerance_of
 from sparsebench.common.task import EngineTask, NetworkTask
 from sparsebench.common.voxels import VoxelSpec, voxelise
-from sparsebench.worker import checkpoint, conformance, diagnosis, memory, parts, profile, tiles
+from sparsebench.worker import checkpoint, conformance, diagnosis, memory, parts, point_conformance, profile, tiles
 from sparsebench.worker.backward_check import check_layers
 from sparsebench.worker.burst import Burst
 from sparsebench.worker.clocks import now_ms
@@ -27,6 +27,7 @@ from sparsebench.worker.device import check_cuda
 from sparsebench.worker.judge import Judge
 from sparsebench.worker.network import DeviceFrame, start_engine, to_arrays
 from sparsebench.worker.plugins import build_backbone
+from sparsebench.worker.point_adapter import PointAdapter
 from sparsebench.worker.training import TrainingNetwork, bound
 
 SETTLED = 0.95  # warm-up ends when a pass is no longer this much faster than all before it
@@ -179,7 +180,9 @@ class Session:
             raise InputError(f"{source}: {error}") from None
 
     def conformance_cases(self) -> list[str]:
-        return list(conformance.CASES)
+        only_points = type(self.adapter).convolution is PointAdapter.convolution
+        return list((point_conformance if only_points else conformance).CASES)
 
     def conform(self, case: str, seed: int) -> dict[str, Any]:
-        return asdict(conformance.check(case, start_engine(self.engine), seed))
+        cases = point_conformance if case in point_conformance.CASES else conformance
+        return asdict(cases.check(case, start_engine(self.engine), seed))
