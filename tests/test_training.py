@@ -18,6 +18,7 @@ from sparsebench.inputs.source import find_source
 from sparsebench.plan import make_plan
 from sparsebench.worker import training
 from sparsebench.worker.backward_check import check_layers
+from sparsebench.worker.batch_norm import normalised
 from sparsebench.worker.layers import units
 from sparsebench.worker.network import start_engine
 from sparsebench.worker.plugins import build_backbone
@@ -97,6 +98,17 @@ def test_a_step_is_that_of_torchs_own_dense_modules_on_a_full_grid():
     np.testing.assert_allclose(found["subm (weight).gradient"], conv.weight.grad.flatten(), atol=1e-12)
     vectors = torch.cat([norm.weight.grad, norm.bias.grad])
     np.testing.assert_allclose(found["subm (bias and norm).gradient"], vectors, atol=1e-12)
+
+
+def test_batch_statistics_stay_accurate_over_a_million_rows():
+    torch.manual_seed(0)
+    x, upstream, results = torch.randn(1_000_000, 4) + 3, torch.randn(1_000_000, 4), []
+    for dtype in (torch.float32, torch.float64):
+        norm, rows = torch.nn.BatchNorm1d(4).to(dtype), x.to(dtype, copy=True).requires_grad_()
+        y = normalised(rows, norm)
+        results.append([y.detach(), *torch.autograd.grad(y, [rows, norm.weight, norm.bias], upstream.to(dtype))])
+    output, *gradients = (float((ours - exact).norm() / exact.norm()) for ours, exact in zip(*results, strict=True))
+    assert output < 1e-6 and max(gradients) < 1e-3
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -16,6 +16,7 @@ from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.parity import BOXES, GRADIENT, STEP_TOLERANCES
 from sparsebench.common.task import NetworkTask
 from sparsebench.worker.adapter import Adapter
+from sparsebench.worker.batch_norm import normalised
 from sparsebench.worker.layers import Backbone, Unit, units
 from sparsebench.worker.network import DeviceFrame, Network, to_arrays
 from sparsebench.worker.plugins import build_backbone
@@ -42,12 +43,10 @@ class Tail(nn.Module):
     def _finished(self, y: torch.Tensor, residual: torch.Tensor | None) -> torch.Tensor:
         if self.bias is not None:
             y = y + self.bias.to(y.dtype).view(-1, *[1] * (y.dim() - 2))
-        if (norm := self.norm) is not None:
+        if self.norm is not None:
             if y.numel() < 2 * y.shape[1]:
                 raise InputError(f"{self.name} outputs fewer than two sites, too few for batch statistics")
-            y = functional.batch_norm(
-                y, norm.running_mean, norm.running_var, norm.weight, norm.bias, True, eps=norm.eps
-            )
+            y = normalised(y, self.norm)
         if residual is not None:
             y = y + residual
         return y.relu_() if self.relu else y
