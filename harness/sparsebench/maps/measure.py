@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import cast
 
@@ -113,15 +113,15 @@ class Measurement:
         )
 
     def _case(self, tiled: Tiled, engine: Engine, directory: Path, output: Path | None) -> MapCase:
-        stack = self.stacks[engine.name]
+        stack, new_case = self.stacks[engine.name], partial(MapCase, engine=engine.name, own=engine.own)
         if isinstance(stack, Unavailable):
-            return MapCase(engine=engine.name, status="unavailable", reason=str(stack))
-        case = MapCase(engine=engine.name, stack=stack)
+            return new_case(status="unavailable", reason=str(stack))
+        case = new_case(stack=stack)
         memory.reset_peak()
         try:
             merged = tiled.run(engine, directory, case)
         except WorkerFailed as failure:
-            return MapCase(engine=engine.name, stack=stack, status=cast(Status, failure.status), reason=failure.reason)
+            return new_case(stack=stack, status=cast(Status, failure.status), reason=failure.reason)
         if output:
             labels.write(output, merged, tiled.bins)
         if self.job.settings.untiled and engine.name not in self._untiled:

@@ -39,6 +39,7 @@ class MapMemory(Part):
 
 class MapCase(Part):
     engine: str
+    own: bool = False  # this project wrote the engine
     status: Status = "ok"
     reason: str = ""
     stack: Stack | None = None

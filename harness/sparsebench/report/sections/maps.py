@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from sparsebench.analysis.caveats import counted
+from sparsebench.analysis.caveats import OWN, counted
 from sparsebench.analysis.standings import grouped
 from sparsebench.maps.records import MapCase, MapRecord
 from sparsebench.report.content import Cell, Chart, Commands, Plot, Row, Section, Series, section, table
@@ -13,7 +13,7 @@ from sparsebench.report.study import MOST_PANELS, Study
 FIGURES: dict[str, Callable[[MapRecord, MapCase], float | None]] = {
     "points a second": MapRecord.points_per_s,
     "peak MB": lambda _, case: case.memory.total_mb if case.memory else None,
-    "% of labels unlike untiled": lambda _, case: None if case.agreement is None else 100 * (1 - case.agreement),
+    "% unlike untiled": lambda _, case: None if case.agreement is None else 100 * (1 - case.agreement),
 }
 
 
@@ -22,6 +22,7 @@ def maps(study: Study) -> Section:
     passed = [(record, case) for record, case in cases if case.status == "ok"]
     curves = [curve for curve in grouped(study.maps, MapRecord.setting) if len(curve) > 1]
     panels = [plot for curve in curves for plot in _plots(study, curve)][-MOST_PANELS:]
+    own = dict.fromkeys(f" {case.engine} is {OWN} engine." for _, case in cases if case.own)
     return section(
         "Large maps",
         "A map is labelled in tiles with a halo, and scores are averaged where tiles meet. Each figure is one run, and "
@@ -32,13 +33,14 @@ def maps(study: Study) -> Section:
             "By tile size, for each map and voxel size.",
             panels,
             {case.engine: study.looks[case.engine] for _, case in passed},
-            f"Measured with {'; '.join(dict.fromkeys(', '.join(_conditions(curve[0])) for curve in curves))}.",
+            f"Measured on {'; '.join(dict.fromkeys(', '.join(_conditions(curve[0])) for curve in curves))}."
+            + "".join(own),
         ),
         table(
             "Maps",
             (_row(study, record, case) for record, case in cases),
             "Points a second leave out reading the files, starting the engine and checking. Peak MB is the driver's "
-            "peak plus the worker's, libraries included; Untiled MB is the worker's alone.",
+            "peak plus the worker's, libraries included." + "".join(own),
         ),
         table("Seconds by stage, and what was checked", (_details(study, *one) for one in passed), folded=True),
         Commands("Commands", list(dict.fromkeys(record.command for record in study.maps))),
@@ -54,8 +56,9 @@ def _name(study: Study, record: MapRecord) -> str:
 def _conditions(record: MapRecord) -> tuple[str, ...]:
     hardware, features = record.host.hardware, "local x and y" if record.local_xy else "the map's x and y"
     machine = record.target, hardware.device or hardware.cpu, record.precision, counted(record.threads, "thread")
-    weights = record.workload.weights or "untrained"
-    return record.map.name, counted(record.map.points, "point"), weights, features, *machine
+    weights = record.workload.weights or "untrained weights"
+    name = "a simulated map" if record.map.simulated else record.map.name
+    return name, counted(record.map.points, "point"), weights, features, *machine
 
 
 def _lead(study: Study, record: MapRecord, case: MapCase) -> Row:
@@ -74,7 +77,8 @@ def _row(study: Study, record: MapRecord, case: MapCase) -> Row:
         "Peak MB": memory.total_mb if memory else None,
         "Device MB": memory.device_mb if memory else None,
         "Labels as untiled": None if case.agreement is None else Cell(f"{case.agreement:.2%}", case.agreement),
-        "Untiled MB": case.untiled_worker_mb,
+        "Worker MB": memory.worker_mb if memory else None,
+        "Untiled worker MB": case.untiled_worker_mb,
         "Reason": case.reason,
     }
 
@@ -88,7 +92,7 @@ def _details(study: Study, record: MapRecord, case: MapCase) -> Row:
         "Voxels checked": Cell(f"{case.checked_voxels / case.voxels:.0%}", case.checked_voxels / case.voxels),
         "Relative L2": Cell(f"{case.parity.rel_l2:.1e}", case.parity.rel_l2),
         "Oracle MB": case.memory.oracle_mb if case.memory else None,
-        "Measured with": "; ".join([", ".join(_conditions(record)), *record.map.notes]),
+        "Measured on": "; ".join([", ".join(_conditions(record)), *record.map.notes]),
     }
 
 
