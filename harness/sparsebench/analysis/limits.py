@@ -58,7 +58,7 @@ def objections(record: Record, case: Case, limits: Limits) -> list[Objection]:
             stats.percentile(times, limits.percentile),
             limits.max_latency_ms,
             " ms",
-            unknown=f"needs more passes than the {len(times)} measured",
+            unknown=f"needs more passes than the {len(times)} measured; run with --sustain or more --frames",
         ),
         *_beyond("the frame rate", frames_per_second(times), limits.min_fps, " fps", least=True),
         *_beyond(memory, footprint_mb(record, case), limits.max_memory_mb, " MB"),

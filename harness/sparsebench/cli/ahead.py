@@ -17,9 +17,10 @@ def prepare(
     workload: options.Workloads = None,
     engine: options.Engines = None,
 ) -> None:
-    """Download all that a run needs, on a machine that need not have the target's device.
+    """Download ahead all that a run needs.
 
-    Nothing is compiled: that happens where the device is. Exits with 1 if an engine could not be downloaded.
+    This machine need not have the target's device, and nothing is compiled until a run there.
+    Exits with 1 if an engine could not be downloaded.
     """
     request = options.as_request(locals())
     from sparsebench import host
@@ -55,7 +56,10 @@ def pack(
     sustain: options.Sustain = None,
     train: options.Train = False,
 ) -> None:
-    """Pack a suite for an offline machine that has only Python 3.8+, torch, numpy and the engines."""
+    """Pack a suite for an offline machine.
+
+    That needs only Python 3.8 or newer, torch, numpy and the engines.
+    """
     request = options.as_request(locals())
     from sparsebench import host
     from sparsebench.cli.tables import print_line

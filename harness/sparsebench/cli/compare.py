@@ -41,7 +41,7 @@ def compare(
     json: options.Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
 ) -> None:
-    """Gate an upgrade: measure two engines in turns, or compare two stored runs.
+    """Gate an upgrade, by measuring or from two stored runs.
 
     Exit code 0: no regression. 1: slower, larger, wrong or broken. 2: bad usage. 3: inconclusive.
     """

@@ -21,7 +21,7 @@ def doctor(
     threads: options.Threads = None,
     seed: Annotated[int, typer.Option(min=0, max=2**31, help="Generates other conformance cases.")] = 0,
 ) -> None:
-    """Run the conformance suite on each engine, and explain what cannot run here.
+    """Check each engine, and explain what cannot run here.
 
     Engines that need compiling are built only when --engine names them. Exits with 1 if an engine is wrong,
     crashes or refuses every case, or if one that you named is unavailable.

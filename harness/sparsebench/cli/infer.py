@@ -30,7 +30,7 @@ def infer(
     dtype: options.Dtype = None,
     poses: options.Poses = None,
 ) -> None:
-    """Run one forward pass, and save its outputs or check them against your own."""
+    """Run one forward pass, and save or check its outputs."""
     request = options.as_request({**locals(), "scan": [input]})
     from sparsebench import infer as passes
     from sparsebench import terminal

@@ -17,10 +17,10 @@ FOLDERS = {
 def list_all(
     kind: Annotated[str | None, typer.Argument(help="engines, workloads, suites or targets.")] = None,
 ) -> None:
-    """List the engines, workloads, suites and targets, yours included."""
+    """List the engines, workloads, suites and targets. Yours are included."""
     from sparsebench.common.errors import InputError
     from sparsebench.config.yaml_files import flattened, lineage, unknown
-    from sparsebench.locations import yaml_files
+    from sparsebench.locations import BUNDLED, yaml_files
     from sparsebench.terminal import plain
 
     if kind is not None and kind not in FOLDERS:
@@ -33,4 +33,6 @@ def list_all(
                 about = data.get("description") or data.get("title") or ""
             except InputError as error:
                 about = f"unusable: {error}"
-            print(plain(f"  {name:<22} {' '.join(str(about).split())}").rstrip())
+            print(plain(f"  {name:<24} {' '.join(str(about).split())}").rstrip())
+    if kind is None:
+        print(plain(f"Snakefile\n  {BUNDLED / 'Snakefile'}"))
