@@ -49,6 +49,14 @@ def step(network, frame):
     return network.arrays(network.run(frame))
 
 
+def test_a_network_on_points_trains_on_the_reference():
+    changes = {"network": {"width": 8}, "input": {"max_points": 1500}}
+    workload = load_workload({"extends": "kpfcnn-deformable", **changes})
+    exact, single = (step(*stepping(workload, precision)) for precision in ("fp64", "fp32"))
+    assert compare(single, exact, STEP_TOLERANCES["fp32"]).fault is None
+    assert all(array.any() for key, array in exact.items() if key.endswith(GRADIENT))
+
+
 @pytest.mark.parametrize("name", SMALL)
 def test_the_oracles_gradients_are_the_slope_of_its_loss(name):
     workload = load_workload({"extends": name, **SMALL[name]})
