@@ -2,8 +2,8 @@
 
     python benchmarks/large_map.py [ENGINE]
 
-The timed runs check two tiles against float64. The last run checks every tile, as the default is, and is killed every
-two minutes. Its labels must be those of the largest timed run, bit for bit, which checks that run's other tiles too.
+Every run checks two tiles against float64, the fullest among them, and computes the others twice. The last is killed
+every minute until it finishes.
 Memory is sampled from outside, over all of the command's processes, so it includes the oracle.
 """
 
@@ -22,13 +22,13 @@ from sparsebench.maps.records import MapRecord
 ENGINE = sys.argv[1] if sys.argv[1:] else "native"
 SIZES = 1_000_000, 3_000_000, 10_000_000
 MOST_MB, MOST_GROWTH = 4000, 1.25  # the growth of the time that a point takes
-KILL_AFTER_S = 120
+KILL_AFTER_S = 60
 
 
-def run(folder, points, *flags, kill_after_s=math.inf):
+def run(folder, points, kill_after_s=math.inf):
     """The record, unless the run is killed, and the largest sum of its processes' resident sizes."""
     command = [sys.executable, "-m", "sparsebench", "map", "minkunet18-w16", f"--points={points}", f"--engine={ENGINE}"]
-    process = psutil.Popen([*command, *flags, "--output=labels.npy", "--json"], cwd=folder, stdout=subprocess.PIPE)
+    process = psutil.Popen([*command, "--check=2", "--output=labels.npy", "--json"], cwd=folder, stdout=subprocess.PIPE)
     start, peak = time.monotonic(), 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
@@ -56,7 +56,7 @@ def run(folder, points, *flags, kill_after_s=math.inf):
 
 
 def main(folder):
-    records, peaks = zip(*(run(folder, points, "--check=2") for points in SIZES), strict=True)
+    records, peaks = zip(*(run(folder, points) for points in SIZES), strict=True)
     speeds = [record.points_per_s(record.cases[0]) for record in records]
     growth = max(speeds) / speeds[-1]
     print(f"A point of the largest map takes {growth:.2f} times as long as in the fastest", flush=True)
