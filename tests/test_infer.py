@@ -64,6 +64,6 @@ def test_outputs_that_change_from_pass_to_pass_are_not_saved(project):
     flags = "--input", "in.npz", "--output", "out.npz", "--threads", 2
     assert (
         "two passes on 2 threads differ"
-        in project.cli("infer", "tiny", *flags, "--engine", project.faulty("race"), code=1).stderr
+        in project.cli("infer", "tiny", *flags, "--engine", project.faulty("race", amount=10), code=1).stderr
     )
     assert not (project.path / "out.npz").exists()

@@ -43,6 +43,13 @@ def test_first_calls_and_tuning_stand_apart_threads_are_fixed_and_a_tiny_input_i
     assert "its times show overheads and little else" in printed
 
 
+def test_an_engines_own_noise_is_measured(project):
+    project.run(engines=["reference", project.faulty("race", amount=1e-5)])
+    steady, noisy = project.cases().values()
+    assert steady.self_rel_l2 == 0 < noisy.self_rel_l2 < noisy.parity.rel_l2_limit
+    assert noisy.status == "ok"
+
+
 def test_the_clock_waits_for_the_gpu(monkeypatch):
     waits = []
     monkeypatch.setattr(torch.cuda, "synchronize", lambda *device: waits.append(device))

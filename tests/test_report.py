@@ -15,6 +15,7 @@ from sparsebench import report
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
 from sparsebench.records import Memory, PublishedFacts, Sustained, Telemetry
+from sparsebench.report.content import Bars, Chart, section
 
 RESULTS, REPORTS = Path("results"), Path("reports")
 
@@ -266,3 +267,9 @@ def test_our_own_engine_is_marked_and_the_best_other_is_named(tmp_path):
     assert "Of the other engines, theirs is fastest, at 10.0 ms." in twin(folder)
     assert "ours (sparsebench's own)" in drawn(folder, "latency")
     assert "## Energy" not in twin(folder)
+
+
+def test_a_figure_that_leaves_panels_out_says_so():
+    chart = Chart("many", "Bars.", [Bars(str(number), []) for number in range(30)], {})
+    (shown,) = section("Many", "", chart).blocks
+    assert (len(shown.panels), shown.caption) == (24, "Bars. These are the last 24 of 30 panels.")

@@ -23,7 +23,7 @@ def changed(**fields):
 
 def test_a_record_of_format_1_opens_whole(project):
     project.write("results/old.json", FORMAT_1)
-    assert json.loads(project.records()[0].model_dump_json()) == json.loads(FORMAT_1)
+    assert json.loads(project.records()[0].model_dump_json(exclude_unset=True)) == json.loads(FORMAT_1)
     assert [(row["workload"], row["engine"], row["rank"]) for row in project.rows()] == [
         ("minkloc3d", "reference", "2"),
         ("minkloc3d", "spconv", "1"),

@@ -186,6 +186,7 @@ class Case(Part):
     kernel_maps: int | None = None
     memory: Memory | None = None
     parity: ParityFacts | None = None
+    self_rel_l2: float | None = None  # between two of its own passes over one frame
     layer_rel_l2: float | None = None  # of a training step: the largest of any sparse convolution alone, either way
     diagnosis: Diagnosis | None = None
     task: dict[str, float] = Field(default_factory=dict)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import statistics
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import load_arrays, save_arrays, whole_file
+from sparsebench.common.files import save_arrays, whole_file
 from sparsebench.common.frame import Frame, batch
 from sparsebench.common.voxels import MAX_VOXELS, Voxelised, voxelise
 from sparsebench.config.workload import Workload
@@ -119,16 +117,3 @@ def _top_down(frame: Frame, workload: Workload) -> list[tuple[int, int]]:
     rows = np.random.RandomState(0).permutation(len(frame.coords))[:PICTURE_SITES]
     x, y = (frame.coords[rows, 1 + workload.voxels.axes.index(axis)].tolist() for axis in "xy")
     return list(zip(x, y, strict=True))
-
-
-def time_voxelisation(frames: Frames, workload: Workload) -> list[float]:
-    """Milliseconds for each frame, from points in memory to voxels in memory: the median of three."""
-    medians = []
-    for paths in frames.point_paths:
-        clouds, times = [load_arrays(path) for path in paths], []
-        for _ in range(3):
-            start = time.perf_counter()
-            batch([voxelise(cloud["xyz"], cloud["feats"], workload.voxels).frame for cloud in clouds])
-            times.append((time.perf_counter() - start) * 1e3)
-        medians.append(statistics.median(times))
-    return medians

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from sparsebench import __version__, store
+from sparsebench.analysis.stats import t_quantile
 from sparsebench.common.task import ORACLE, NetworkTask
 from sparsebench.config.engine import Engine
 from sparsebench.digests import digest
@@ -108,8 +109,6 @@ def _entrants(job: Job, environments: Environments, ship: Ship) -> list[Entrant]
 
 def job_task(job: Job, entrants: list[Entrant], run: str, ship: Ship, gate: Gate | None = None) -> JobTask:
     """The job as a station takes it, with all its files shipped."""
-    from scipy.special import stdtrit
-
     setup, looks = prepare(job), job.schedule.looks
     frames, task = setup.frames, job.workload.task
     return {
@@ -129,7 +128,7 @@ def job_task(job: Job, entrants: list[Entrant], run: str, ship: Ship, gate: Gate
         "sustain_s": job.sustain_s,
         "energy_s": job.target.energy_s,
         "schedule": cast(Schedule, job.schedule.model_dump()),
-        "t_quantiles": [float(stdtrit(look - 1, 1 - job.schedule.error_rate / len(looks) / 2)) for look in looks],
+        "t_quantiles": [t_quantile(look - 1, job.schedule.error_rate / len(looks)) for look in looks],
         "gate": gate,
     }
 

@@ -11,9 +11,9 @@ from sparsebench.analysis.stages import stage_times
 from sparsebench.analysis.standings import Passed, grouped, leaders, machine
 from sparsebench.formatting import number
 from sparsebench.records import Record
-from sparsebench.report.content import Answer, Verdict
+from sparsebench.report.content import MOST_PANELS, Answer, Verdict
 from sparsebench.report.sections.scaling import axis_name, curves
-from sparsebench.report.study import MOST_PANELS, Study
+from sparsebench.report.study import Study
 
 CLEAR_LEAD = 1.1  # stages are timed less often than whole passes, and cannot explain a smaller one
 FAILURES = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from sparsebench.analysis.caveats import bounds
@@ -11,6 +11,7 @@ from sparsebench.analysis.stats import Interval
 from sparsebench.formatting import number
 
 Tone = Literal["", "good", "bad", "quiet"]
+MOST_PANELS = 24
 RING = "h"  # the one marker that is drawn hollow
 
 
@@ -159,7 +160,14 @@ def section(title: str, introduction: str, *blocks: Block) -> Section:
     def held(block: Block) -> Sequence[object]:
         return block.rows if isinstance(block, Table) else block.panels if isinstance(block, Chart) else block.lines
 
-    return Section(title, introduction, [block for block in blocks if held(block)])
+    return Section(title, introduction, [_shortened(block) for block in blocks if held(block)])
+
+
+def _shortened(block: Block) -> Block:
+    if not isinstance(block, Chart) or len(block.panels) <= MOST_PANELS:
+        return block
+    caption = f"{block.caption} These are the last {MOST_PANELS} of {len(block.panels):,} panels."
+    return replace(block, caption=caption, panels=block.panels[-MOST_PANELS:])
 
 
 def span(interval: Interval) -> str:

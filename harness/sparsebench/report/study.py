@@ -14,9 +14,9 @@ from sparsebench.analysis.standings import Passed, current, grouped, question, r
 from sparsebench.common.errors import InputError
 from sparsebench.maps.records import MapRecord
 from sparsebench.records import Case, Record
-from sparsebench.report.content import Cell, Look, Row
+from sparsebench.report.content import MOST_PANELS, Cell, Look, Row
 
-MOST_RECORDS, MOST_PANELS = 300, 24
+MOST_RECORDS = 300
 # Okabe and Ito's palette, then some of Tol's muted one. Markers differ too, and repeat at another period.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#000000")
 MARKERS = "osD^vPX"

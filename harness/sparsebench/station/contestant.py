@@ -151,11 +151,15 @@ class Contestant:
 
     @_while_in
     def score(self) -> None:
-        """Task-level agreement, the host's dense rate, and a training step's layers: once is enough."""
+        """Task-level agreement, the host's dense rate, the engine's noise and a step's layers: once is enough."""
         positions = self.job["positions"]
         self.case["task"] = self.worker.call("task_scores", positions=positions if all(positions) else None)
         self.case["dense_gflops"] = self.worker.call("dense_gflops")
-        if self.job["network"]["training"]:
+        again = self.worker.call("repeat")
+        self.case["self_rel_l2"] = again["self_rel_l2"]
+        if again["parity"]["fault"]:
+            self._judge([again])
+        elif self.job["network"]["training"]:
             self._check_layers()
 
     def _check_layers(self) -> None:

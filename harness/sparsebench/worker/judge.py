@@ -31,6 +31,8 @@ class Judge:
     def check(self, frame: int, outputs: dict[str, Any]) -> dict[str, Any]:
         actual, expected = self.network.arrays(outputs), load_arrays(self.references[frame])
         parity = compare(actual, expected, self.tolerance)
+        if frame == 0:
+            self._first_frame = actual
         if self.task and frame not in self.decisions and parity.rel_l2 is not None:
             kind, output = self.task["kind"], self.task["output"]
             if agreement.KEYS[kind].format(output) not in expected:
@@ -38,6 +40,11 @@ class Judge:
             ours, oracle = (agreement.decisions(kind, output, side, self.frames[frame]) for side in (actual, expected))
             self.decisions[frame] = ours, oracle
         return asdict(parity)
+
+    def check_repeat(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        """Another pass over the first frame: against the oracle's, and against the engine's own last one."""
+        earlier, parity = self._first_frame, self.check(0, outputs)
+        return {"frame": 0, "parity": parity, "self_rel_l2": compare(self._first_frame, earlier, self.tolerance).rel_l2}
 
     def task_scores(self, positions: list[list[float]] | None) -> dict[str, float]:
         """Agreement with the oracle over all frames, from the timed passes' own outputs."""

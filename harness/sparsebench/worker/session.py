@@ -112,6 +112,9 @@ class Session:
     def check_burst(self) -> list[dict[str, Any]]:
         return self._burst.check(self.judge.check)
 
+    def repeat(self) -> dict[str, Any]:
+        return self.judge.check_repeat(self.network.run(self.uploaded[0]))
+
     def task_scores(self, positions: list[list[float]] | None) -> dict[str, float]:
         return self.judge.task_scores(positions)
 

@@ -38,7 +38,7 @@ class Faulty(Reference):
             if fault == "row":
                 y[len(y) // 2] += 3
             elif fault == "race":
-                y[0] += 10 * torch.rand_like(y[0])
+                y[0] += amount * torch.rand_like(y[0])
             elif fault == "gradient":  # of one row of the output, or of all
                 rows = slice(None) if amount else len(y) // 2
                 y.register_hook(lambda dy: dy.index_put((torch.arange(len(dy))[rows],), -dy[rows]))

@@ -11,7 +11,7 @@ from sparsebench.analysis.history import History, Step
 from sparsebench.analysis.results import latencies
 from sparsebench.analysis.standings import family, grouped, question, version
 from sparsebench.report.content import RING, Cell, Chart, Look, Plot, Row, Section, Series, ratio_cell, section, table
-from sparsebench.report.study import MOST_PANELS, Study
+from sparsebench.report.study import Study
 
 MARKS = {"slower": Look("#b3261e", RING), "faster": Look("#5b6675", RING)}
 MOST_ROWS, MOST_CHANGES, MOST_KEYS = 200, 6, 12
@@ -20,7 +20,7 @@ MOST_ROWS, MOST_CHANGES, MOST_KEYS = 200, 6, 12
 def history(study: Study) -> Section:
     names = {question(record): study.names[record.id] for record in study.records}
     named = [(names[question(one.records[-1])], one) for one in study.histories]
-    drawn = [(name, one) for name, one in named if study.legend(one.records)][-MOST_PANELS:]
+    drawn = [(name, one) for name, one in named if study.legend(one.records)]
     steps = [(name, step) for name, one in named for step in one.steps]
     steps.sort(key=lambda pair: pair[1].after.record.created, reverse=True)
     versions = sorted(_versions(study, named), key=lambda row: str(row["Last"]), reverse=True)

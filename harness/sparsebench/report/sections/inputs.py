@@ -6,7 +6,7 @@ from sparsebench.analysis.caveats import labels
 from sparsebench.analysis.standings import grouped
 from sparsebench.records import Record
 from sparsebench.report.content import Chart, Picture, Row, Section, section, table
-from sparsebench.report.study import MOST_PANELS, Study
+from sparsebench.report.study import Study
 
 MOST_SAMPLES = 4
 
@@ -16,7 +16,7 @@ def inputs(study: Study) -> Section:
         groups = grouped(records, lambda record: record.input.digest)
         return [(", ".join(dict.fromkeys(one.workload.name for one in group)), group[0]) for group in groups]
 
-    pictured = distinct(study.charted or study.records)[:MOST_PANELS]
+    pictured = distinct(study.charted or study.records)
     return section(
         "Inputs",
         "Every engine received the same sites, in the same order, with the same features and weights.",

@@ -8,7 +8,7 @@ from sparsebench.analysis.caveats import OWN, counted
 from sparsebench.analysis.standings import grouped
 from sparsebench.maps.records import MapCase, MapRecord
 from sparsebench.report.content import Cell, Chart, Commands, Plot, Row, Section, Series, section, table
-from sparsebench.report.study import MOST_PANELS, Study
+from sparsebench.report.study import Study
 
 FIGURES: dict[str, Callable[[MapRecord, MapCase], float | None]] = {
     "points a second": MapRecord.points_per_s,
@@ -21,7 +21,7 @@ def maps(study: Study) -> Section:
     cases = [(record, case) for record in study.maps for case in record.cases]
     passed = [(record, case) for record, case in cases if case.status == "ok"]
     curves = [curve for curve in grouped(study.maps, MapRecord.setting) if len(curve) > 1]
-    panels = [plot for curve in curves for plot in _plots(study, curve)][-MOST_PANELS:]
+    panels = [plot for curve in curves for plot in _plots(study, curve)]
     own = dict.fromkeys(f" {case.engine} is {OWN} engine." for _, case in cases if case.own)
     return section(
         "Large maps",

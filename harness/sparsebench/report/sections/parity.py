@@ -78,6 +78,7 @@ def _errors(study: Study) -> Iterator[Row]:
                     "Passes checked": facts.passes,
                     "Relative L2": _error(facts.rel_l2),
                     "L2 limit": _error(facts.rel_l2_limit),
+                    "Between two passes": _error(case.self_rel_l2),
                     "Worst row": _error(facts.worst_row),
                     "Row limit": _error(facts.worst_row_limit),
                     "First to diverge": found.layer if found else None,

@@ -9,7 +9,7 @@ from sparsebench.analysis.results import conditions
 from sparsebench.analysis.standings import grouped, machine
 from sparsebench.records import Record
 from sparsebench.report.content import Chart, Look, Plot, Section, Series, section
-from sparsebench.report.study import MARKERS, MOST_PANELS, Study
+from sparsebench.report.study import MARKERS, Study
 
 AXES = {
     "voxel_size": "voxel size",
@@ -50,7 +50,7 @@ def curves(records: list[Record]) -> list[list[Record]]:
 
 
 def scaling(study: Study) -> Section:
-    drawn = [curve for curve in curves(study.records) if study.legend(curve)][-MOST_PANELS:]
+    drawn = [curve for curve in curves(study.records) if study.legend(curve)]
     return section(
         "Scaling",
         "Each value is a measurement of its own, and has its rows in the tables above.",
@@ -77,7 +77,7 @@ def _networks(study: Study, ranged: list[list[Record]]) -> Chart:
             lines = [replace(one, look=looks[plot.title]) for plot in plots for one in plot.series if one.look == look]
             panels += [replace(plots[0], title=engine, series=lines)] if lines else []
     caption = "The same medians, with the networks side by side. They are measured one after another, not in turns."
-    return Chart("range", caption, panels[-MOST_PANELS:], looks)
+    return Chart("range", caption, panels, looks)
 
 
 def _plot(study: Study, curve: list[Record]) -> Plot:

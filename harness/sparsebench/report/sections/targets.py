@@ -8,7 +8,7 @@ from sparsebench.analysis.standings import grouped, machine, question
 from sparsebench.records import Record
 from sparsebench.report.content import Bars, Cell, Chart, Row, Section, section, table
 from sparsebench.report.sections.speed import bar
-from sparsebench.report.study import MOST_PANELS, Study
+from sparsebench.report.study import Study
 
 
 def targets(study: Study) -> Section:
@@ -46,6 +46,6 @@ def targets(study: Study) -> Section:
     return section(
         "Targets side by side",
         "The same network, weights and frames on each machine. These are separate runs, so they are not ranked.",
-        Chart("targets", "Median latency on each target, with its interval and tails.", panels[-MOST_PANELS:], {}),
+        Chart("targets", "Median latency on each target, with its interval and tails.", panels, {}),
         table("Median latency by target", rows),
     )

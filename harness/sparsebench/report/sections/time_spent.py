@@ -12,7 +12,7 @@ from sparsebench.analysis.standings import Passed, grouped
 from sparsebench.formatting import number
 from sparsebench.records import Case, LayerFacts, Record
 from sparsebench.report.content import Bar, Bars, Chart, Look, Plot, Row, Section, Series, section, table
-from sparsebench.report.study import MOST_PANELS, Study
+from sparsebench.report.study import Study
 
 # Told apart by lightness, and none of them an engine's colour.
 LOOKS = dict(zip(STAGES, map(Look, ("#c9b79c", "#1f2a3a", "#8494a8", "#6b5537", "#cfd6df")), strict=True))
@@ -95,7 +95,7 @@ def part_times(case: Case) -> dict[str, float]:
 
 def _parts_chart(study: Study) -> Chart:
     split = [(one, times) for one in study.passed if (times := part_times(one.case))]
-    panels = grouped(split, lambda pair: pair[0].record.id)[-MOST_PANELS:]
+    panels = grouped(split, lambda pair: pair[0].record.id)
     longest_first = sorted((times for panel in panels for _, times in panel), key=len, reverse=True)
     names = dict.fromkeys(part for times in longest_first for part in times)
     looks = dict(zip(names, map(Look, itertools.cycle(PART_COLOURS)), strict=False))
