@@ -53,6 +53,15 @@ def _dense_head(
     return nn.Sequential(shared, CentreHead(f"{name}.{tasks}", groups, quantities, branch, seed_gain=0.25))
 
 
+def _after_the_neck(model: PillarNet | CenterPoint, bev: torch.Tensor) -> dict[str, torch.Tensor]:
+    model.end_part()
+    heatmap, regression = model.head(bev)
+    model.end_part()
+    boxes = {} if model.training else {"objects.boxes": model.decoder.dense(heatmap, regression)}
+    model.end_part()
+    return {"heatmap": heatmap, "regression": regression, **boxes}
+
+
 class PillarNet(pillarnet.PillarNet):
     """With the neck that the paper calls v3. As in the paper, the dense fifth stage is timed with the neck."""
 
@@ -84,12 +93,7 @@ class PillarNet(pillarnet.PillarNet):
         self.end_part()
         bev = x.dense()
         bev = self.fuse(_joined(self.lateral(bev), self.top(self.dense(bev))))
-        self.end_part()
-        heatmap, regression = self.head(bev)
-        self.end_part()
-        boxes = {} if self.training else {"objects.boxes": self.decoder.dense(heatmap, regression)}
-        self.end_part()
-        return {"stage4": x, "heatmap": heatmap, "regression": regression, **boxes}
+        return {"stage4": x, **_after_the_neck(self, bev)}
 
 
 class CenterPoint(voxel_detectors.CenterPoint):
@@ -129,12 +133,7 @@ class CenterPoint(voxel_detectors.CenterPoint):
         self.end_part()
         bev = self.fine(x.dense().flatten(1, 2))
         bev = _joined(self.lateral(bev), self.top(bev))
-        self.end_part()
-        heatmap, regression = self.head(bev)
-        self.end_part()
-        boxes = {} if self.training else {"objects.boxes": self.decoder.dense(heatmap, regression)}
-        self.end_part()
-        return {"out": x, "heatmap": heatmap, "regression": regression, **boxes}
+        return {"out": x, **_after_the_neck(self, bev)}
 
 
 class VoxelNeXt(voxel_detectors.VoxelNeXt):

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
+from sparsebench.common import system
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
 from sparsebench.common.frame import Frame
 from sparsebench.common.voxels import MAX_CELLS_PER_AXIS, VoxelSpec, voxelise
 from sparsebench.config.workload import Workload
 from sparsebench.inputs.points import prepare, recentred
-from sparsebench.maps import memory
 from sparsebench.maps.source import MapSource
 from sparsebench.maps.tiling import Tile, Tiling, around
 from sparsebench.records import Part
@@ -129,7 +129,7 @@ def _fill(source: MapSource, workload: Workload, tiling: Tiling, directory: Path
     notes += [f"{dropped:,} points are not finite: their label is -1, and a .ply leaves them out"] * bool(dropped)
     tiles = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     notes = list(dict.fromkeys(notes))
-    return Index(tiles=tiles, origin=origin, reach_m=reach_m, notes=notes, seconds=seconds, peak_mb=memory.peak_mb())
+    return Index(tiles=tiles, origin=origin, reach_m=reach_m, notes=notes, seconds=seconds, peak_mb=system.peak_mb())
 
 
 def _points(cloud: Cloud, origin: np.ndarray, workload: Workload, first: int, notes: list[str]) -> np.ndarray:

@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from sparsebench import __version__, store, terminal
 from sparsebench.analysis.caveats import counted
+from sparsebench.common import system
 from sparsebench.common.errors import InputError
 from sparsebench.common.task import ORACLE, NetworkTask
 from sparsebench.config.engine import Engine
@@ -20,7 +21,7 @@ from sparsebench.digests import digest
 from sparsebench.environments.build import Unavailable
 from sparsebench.environments.probe import ensure_environment
 from sparsebench.locations import cache_dir
-from sparsebench.maps import labels, memory
+from sparsebench.maps import labels
 from sparsebench.maps.bins import ensure_bins
 from sparsebench.maps.checks import Checker
 from sparsebench.maps.job import MapJob
@@ -78,7 +79,7 @@ class Measurement:
         scratch.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(scratch.with_suffix(".lock")), Checker(job, self.network) as checker:
             tiling = aligned_tiling(tile_m, job.settings.halo, job.cell_m, checker.stride())
-            memory.reset_peak()
+            system.reset_peak()
             try:
                 bins = ensure_bins(self.source, job.workload, tiling, scratch / "bins")
                 job.check_size(bins.index.points)
@@ -117,7 +118,7 @@ class Measurement:
         if isinstance(stack, Unavailable):
             return new_case(status="unavailable", reason=str(stack))
         case = new_case(stack=stack)
-        memory.reset_peak()
+        system.reset_peak()
         try:
             merged = tiled.run(engine, directory, case)
         except WorkerFailed as failure:

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from sparsebench import terminal
+from sparsebench.common import system
 from sparsebench.common.files import save_arrays, whole_file
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, Parity, worst
 from sparsebench.config.engine import Engine
-from sparsebench.maps import labels, memory
+from sparsebench.maps import labels
 from sparsebench.maps.bins import Bins, frame_of
 from sparsebench.maps.checks import Checker
 from sparsebench.maps.job import MapJob
@@ -107,7 +108,7 @@ class Tiled:
             voxels=len(frame.coords),
             seconds={"voxelising": voxelised - start, "network": network_s, "handling": handling_s},
             memory=MapMemory(
-                driver_mb=memory.peak_mb(),
+                driver_mb=system.peak_mb(),
                 worker_mb=scored.worker_mb,
                 device_mb=scored.device_mb,
                 oracle_mb=self.checker.oracle_mb,
@@ -131,7 +132,7 @@ class Tiled:
         stages = {stage: sum(tile.seconds[stage] for tile in tiles) for stage in tiles[0].seconds}
         case.seconds = {"binning": self.bins.index.seconds, **stages, "merging": merging_s}
         case.memory = MapMemory(
-            driver_mb=max(memory.peak_mb(), self.bins.index.peak_mb, *(tile.memory.driver_mb for tile in tiles)),
+            driver_mb=max(system.peak_mb(), self.bins.index.peak_mb, *(tile.memory.driver_mb for tile in tiles)),
             worker_mb=max(tile.memory.worker_mb for tile in tiles),
             device_mb=max(tile.memory.device_mb or 0 for tile in tiles) or None,
             oracle_mb=max(tile.memory.oracle_mb or 0 for tile in tiles) or None,

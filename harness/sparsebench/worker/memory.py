@@ -9,7 +9,6 @@ import ctypes
 import gc
 import itertools
 import statistics
-from pathlib import Path
 
 import torch
 
@@ -23,28 +22,25 @@ FEWEST_GROWTH_FRAMES, MOST_GROWTH_FRAMES = 8, 40
 
 
 class HostMemory:
-    def _status(self) -> dict[str, int]:
-        return system.byte_counts(Path("/proc/self/status"))
-
     def settle(self) -> None:
         """After the first pass."""
 
     def held(self) -> int:
         gc.collect()
         ctypes.CDLL(None).malloc_trim(0)
-        status = self._status()
+        status = system.own_counts()
         return status["RssAnon"] + status["RssShmem"]
 
     def reset_peak(self) -> None:
-        Path("/proc/self/clear_refs").write_text("5")
+        system.reset_peak()
 
     def peak(self) -> int:
         """Without the pages of shared libraries, which are code and not data."""
-        status = self._status()
+        status = system.own_counts()
         return status["VmHWM"] - status["RssFile"]
 
     def totals_mb(self) -> dict[str, float]:
-        return {"process_mb": self._status()["VmHWM"] / MB}
+        return {"process_mb": system.peak_mb()}
 
 
 class CudaMemory(HostMemory):

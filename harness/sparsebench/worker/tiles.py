@@ -5,12 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from sparsebench.common import system
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import save_arrays
 from sparsebench.common.frame import Frame
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.layers import Unit
-from sparsebench.worker.memory import MB, CudaMemory, HostMemory
+from sparsebench.worker.memory import MB, CudaMemory
 from sparsebench.worker.network import Network, to_arrays
 from sparsebench.worker.point_layers import PointConv
 from sparsebench.worker.tensor import SparseTensor
@@ -36,6 +37,6 @@ def segment(network: Network, frame: Frame, name: str, output: Path) -> dict[str
     return {
         "ms": ms,
         "stride": max(strides),
-        "worker_mb": HostMemory().totals_mb()["process_mb"],
+        "worker_mb": system.peak_mb(),
         "device_mb": CudaMemory().peak() / MB if device.type == "cuda" else None,
     }
