@@ -13,6 +13,8 @@ from numba.core.cpu import ParallelOptions
 ONLY_PRANGE = ParallelOptions(
     dict.fromkeys(("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False)
 )
+DIGIT_BITS = 11
+NO_ROWS = np.empty(0, np.int32)
 
 
 class KernelMap(NamedTuple):
@@ -21,26 +23,59 @@ class KernelMap(NamedTuple):
 
 
 def sort_rows(keys: torch.Tensor, feats: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    order = keys.numpy().argsort()  # numpy's sorts use vector instructions, and torch's do not
-    return torch.from_numpy(keys.numpy().take(order)), torch.from_numpy(feats.numpy().take(order, axis=0))
+    ordered, rows = _radix_sort(keys.numpy().copy(), np.arange(len(keys), dtype=np.int32))
+    return torch.from_numpy(ordered), torch.from_numpy(feats.numpy().take(rows, axis=0))
 
 
-def distinct(keys: torch.Tensor) -> torch.Tensor:
-    array = keys.numpy()
-    narrow = array.max(initial=0) < 2**31  # then twice as many fit in a vector
-    array = np.maximum(array, -1, out=np.empty(len(array), np.int32) if narrow else array, casting="unsafe")
-    array.sort()
-    return torch.from_numpy(_drop_repeats(array))
+def distinct(runs: torch.Tensor) -> torch.Tensor:
+    keys = runs.numpy()
+    if keys.ndim == 1:
+        keys = _radix_sort(keys, NO_ROWS)[0][None]
+    return torch.from_numpy(_union(keys))
 
 
-@numba.njit(["(i4[::1],)", "(i8[::1],)"], cache=True)
-def _drop_repeats(keys: np.ndarray) -> np.ndarray:
-    count, last = 0, -1
+@numba.njit("(i8[::1], i4[::1])", cache=True)
+def _radix_sort(keys: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Overwrites both. numpy's vector sorts are no faster, and on AMD's Zen 4 they take several times as long."""
+    spare_keys, spare_rows, unsorted_bits, shift = np.empty_like(keys), np.empty_like(rows), 0, 0
     for key in keys:
-        keys[count] = key
-        count += key > last
-        last = key
-    return keys[:count].astype(np.int64)
+        unsorted_bits |= key
+    while unsorted_bits >> shift:
+        places = np.zeros(2**DIGIT_BITS + 1, np.uint32)
+        for key in keys:
+            places[np.uint64((key >> shift) % 2**DIGIT_BITS + 1)] += 1
+        places = places.cumsum()
+        for at, key in enumerate(keys):
+            digit = np.uint64((key >> shift) % 2**DIGIT_BITS)
+            spare_keys[places[digit]] = key
+            if len(rows):
+                spare_rows[places[digit]] = rows[at]
+            places[digit] += np.uint64(1)
+        keys, spare_keys, rows, spare_rows, shift = spare_keys, keys, spare_rows, rows, shift + DIGIT_BITS
+    return keys, rows
+
+
+@numba.njit("(i8[:, ::1],)", cache=True)
+def _union(runs: np.ndarray) -> np.ndarray:
+    """Of ascending runs with negative gaps, which it overwrites. No branch depends on a key."""
+    union, one = runs[0, :0], np.uint64(1)
+    for i in range(len(runs)):
+        run, end, last = runs[i], np.uint64(0), -1
+        for key in run:
+            run[end] = key
+            end, last = end + np.uint64(key > last), max(key, last)
+        merged, ours, theirs = np.empty(len(union) + np.int64(end), np.int64), np.uint64(0), np.uint64(0)
+        count = np.uint64(0)
+        while ours < len(union) and theirs < end:
+            a, b = union[ours], run[theirs]
+            merged[count] = min(a, b)
+            ours, theirs, count = ours + np.uint64(a <= b), theirs + np.uint64(b <= a), count + one
+        for rest in (union[ours:], run[theirs:end]):
+            for key in rest:
+                merged[count] = key
+                count += one
+        union = merged[:count]
+    return union
 
 
 def identity(keys: torch.Tensor) -> KernelMap:

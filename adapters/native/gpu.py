@@ -21,7 +21,7 @@ def sort_rows(keys: torch.Tensor, feats: torch.Tensor) -> tuple[torch.Tensor, to
 
 
 def distinct(keys: torch.Tensor) -> torch.Tensor:
-    keys = torch.cat([keys.clamp(min=-1), keys.new_full((1,), -1)])
+    keys = torch.cat([keys.clamp(min=-1).flatten(), keys.new_full((1,), -1)])
     return keys.unique()[1:]  # a mask in place of the -1 would wait for the device a second time
 
 

@@ -67,7 +67,10 @@ class Sites(NamedTuple):
         return _step([low % stride for low, stride in zip(self.origin, geometry.stride)], self.shifts)
 
     def after(self, geometry: Geometry, shape: Any, distinct: Callable[[torch.Tensor], torch.Tensor]) -> Sites:
-        """What a floor or dilating layer outputs. `distinct` sorts, and drops repeated and negative keys."""
+        """What a floor or dilating layer outputs.
+
+        `distinct` sorts, and drops repeated and negative keys. Of a matrix that it is given, each row is in order.
+        """
         if geometry.kind == "floor":
             halved = self._mask(*(axis for axis, stride in enumerate(geometry.stride) if stride == 2))
             lowest_bits = _step([stride - 1 for stride in geometry.stride], self.shifts)
@@ -79,7 +82,7 @@ class Sites(NamedTuple):
                 shift = self.shifts[axis + 1]
                 moves = _moves(geometry, shape, axis, shift, keys.device)
                 cells = (keys & self._mask(axis)) >> shift
-                keys = distinct(moves.gather(1, cells.expand(len(moves), -1)).add_(keys).flatten())
+                keys = distinct(moves.gather(1, cells.expand(len(moves), -1)).add_(keys))
         return Sites(keys, self.shifts, tuple(low // stride for low, stride in zip(self.origin, geometry.stride)))
 
 
@@ -94,11 +97,10 @@ def _column_steps(kernel: tuple[int, ...], shifts: tuple[int, ...]) -> list[int]
 
 @functools.lru_cache(maxsize=256)
 def _moves(geometry: Geometry, shape: tuple[int, ...], axis: int, shift: int, device: torch.device) -> torch.Tensor:
-    """Column c holds the steps from cell c of the grid to the output cells whose windows hold it."""
+    """By tap and cell of the grid, the step to the output cell that reads it there. A tap keeps keys in order."""
     kernel, stride, padding = geometry.kernel[axis], geometry.stride[axis], geometry.padding[axis]
     cells = torch.arange(shape[axis])
-    reached = (cells + padding) // stride - torch.arange(-(-kernel // stride))[:, None]
-    valid = (
-        (cells + padding - reached * stride < kernel) & (reached >= 0) & (reached < geometry.shape_after(shape)[axis])
-    )
+    corners = cells + padding - torch.arange(kernel)[:, None]
+    reached = corners // stride
+    valid = (corners % stride == 0) & (reached >= 0) & (reached < geometry.shape_after(shape)[axis])
     return torch.where(valid, (reached - cells) * (1 << shift), NO_SITE).to(device)
