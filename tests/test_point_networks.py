@@ -23,9 +23,13 @@ GOLDEN = ROOT / "tests" / "golden"
 SMALL = {"extends": "kpfcnn-deformable", "network": {"width": 8}, "input": {"max_points": 1500}}
 
 
-def built(entry):
+def task_of(entry):
     workload = load_workload(entry)
-    return build_backbone(NetworkTask(workload.backbone, workload.network, asdict(workload.voxels)))
+    return NetworkTask(workload.backbone, workload.network, asdict(workload.voxels))
+
+
+def built(entry):
+    return build_backbone(task_of(entry))
 
 
 def bound(entry, adapter="kdtree", precision="fp32"):
@@ -107,10 +111,10 @@ def test_seeded_weights_keep_every_layer_near_unit_size():
     ],
 )
 def test_a_wrong_search_or_subsampling_is_traced_to_its_layer(method, spoil, layer, fault):
-    network, oracle = bound(SMALL), bound(SMALL, "reference", "fp64")
+    network = bound(SMALL)
     real = getattr(network.adapter, method)
     setattr(network.adapter, method, lambda argument: spoil(real, argument))
-    found = diagnosis.explain(network, oracle, network.upload(golden_frame()), TOLERANCES["fp32"])
+    found = diagnosis.explain(network, task_of(SMALL), network.upload(golden_frame()), TOLERANCES["fp32"])
     assert (found["layer"], found["fault"]) == (layer, fault)
 
 
