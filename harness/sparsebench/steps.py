@@ -14,7 +14,6 @@ from sparsebench.config.request import Request
 from sparsebench.environments.build import Unavailable
 from sparsebench.environments.probe import ensure_environment
 from sparsebench.inputs.frames import ensure_frames
-from sparsebench.maps import suite as maps
 from sparsebench.measure import job as jobs
 from sparsebench.places import place_of
 from sparsebench.plan import Plan, make_plan
@@ -65,6 +64,8 @@ def measure(run: str, number: str) -> None:
     plan = _plan(run)
     job = plan.jobs[int(number)]
     if job.map:
+        from sparsebench.maps import suite as maps  # only now: it would slow the start of every step
+
         (WORK / run / "measure" / number).write_text(maps.measure_unless_stored(job, plan.again))
         return
     reasons = [(WORK / run / "environment" / str(i)).read_text("utf-8") for i in range(len(job.engines))]
