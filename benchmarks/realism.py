@@ -17,7 +17,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from sparsebench.measure.resources import QuietCore
 from trials import Trials
 
 from sparsebench import host
@@ -26,6 +25,7 @@ from sparsebench.environments.build import ensure_python
 from sparsebench.measure.job import prepare
 from sparsebench.plan import make_plan
 from sparsebench.process import Worker
+from sparsebench.station.resources import QuietCore
 
 TURNS = 8
 # Simulator preset: a workload, a real scan of that kind, and how to read it.
