@@ -27,9 +27,10 @@ def list_all(
         raise unknown("kind", kind, FOLDERS)
     for title in [kind] if kind else FOLDERS:
         print(title.capitalize())
-        for name in yaml_files(FOLDERS[title]):
+        files = yaml_files(FOLDERS[title])
+        for name in files:
             try:
-                data = flattened(lineage(title.removesuffix("s"), FOLDERS[title], name))
+                data = flattened(lineage(title.removesuffix("s"), FOLDERS[title], name, files=files))
                 about = data.get("description") or data.get("title") or ""
             except InputError as error:
                 about = f"unusable: {error}"

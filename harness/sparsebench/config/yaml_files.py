@@ -99,29 +99,32 @@ def is_path(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))
 
 
-def locate(kind: str, folder: str, name: str, beside: Path = Path(), skip: tuple[Path, ...] = ()) -> Path:
+def _locate(kind: str, files: dict[str, list[Path]], name: str, beside: Path, skip: tuple[Path, ...]) -> Path:
     """The file for a name, or for a path to a YAML file."""
     if is_path(name):
         return (beside / Path(name).expanduser()).resolve()
-    files = yaml_files(folder)
     if name not in files:
         raise unknown(kind, name, files)
     return next((path for path in files[name] if path not in skip), files[name][0])
 
 
-def lineage(kind: str, folder: str, name: str, beside: Path = Path()) -> list[tuple[Path, dict[str, Any]]]:
+def lineage(
+    kind: str, folder: str, name: str, beside: Path = Path(), files: dict[str, list[Path]] | None = None
+) -> list[tuple[Path, dict[str, Any]]]:
     """A definition's files and their contents, from the most basic to the named one.
 
     A user's file that is named like one of ours extends it, unless it says what else it extends.
+    `files` is the folder's `yaml_files`, for a caller that has them already.
     """
+    files = files or yaml_files(folder)
     chain: dict[Path, dict[str, Any]] = {}
     parent: Any = name
     while parent is not None:
-        path = locate(kind, folder, str(parent), beside, tuple(chain))
+        path = _locate(kind, files, str(parent), beside, tuple(chain))
         if path in chain:
             raise InputError(f"{path}: extends: this file ends up extending itself")
         chain[path] = read_yaml(path)
-        shadows = path in yaml_files(folder).get(path.stem, [])[:-1]
+        shadows = path in files.get(path.stem, [])[:-1]
         parent, beside = chain[path].pop("extends", path.stem if shadows else None), path.parent
     return list(chain.items())[::-1]
 
