@@ -29,6 +29,10 @@ class Hardware(Part):
     device: str | None = None  # the GPU, on a CUDA target
     power_mode: str | None = None  # a Jetson's, or a card's power limit
 
+    @property
+    def name(self) -> str:
+        return self.device or self.cpu
+
 
 class Host(Part):
     name: str

@@ -65,4 +65,4 @@ def engine_label(case: Case) -> str:
 
 
 def hardware(record: Record) -> str:
-    return record.host.hardware.device or record.host.hardware.cpu
+    return record.host.hardware.name

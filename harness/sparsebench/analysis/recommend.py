@@ -81,11 +81,8 @@ def _recommendation(records: list[Record], limits: Limits) -> Recommendation:
     judged = [one for alike in grouped(records, lambda record: record.precision) for one in _judge(alike, limits)]
     fitting = _fastest_first([one.side for one in judged if not one.objections])
     options = [_option(one, fitting[0], limits) for one in fitting]
-    by_case = {id(one.case): option for one, option in zip(fitting, options, strict=True)}
-    best, best_other = (
-        [by_case[id(one.case)] for one in _front(field)]
-        for field in (fitting, [one for one in fitting if not one.case.own])
-    )
+    best = [_option(one, fitting[0], limits) for one in _front(fitting)]
+    best_other = [_option(one, fitting[0], limits) for one in _front([one for one in fitting if not one.case.own])]
     others = [option for option in options if option not in best]
     outcome: Outcome = "tie" if len(best) > 1 else "choice"
     if not best:

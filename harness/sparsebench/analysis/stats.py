@@ -37,6 +37,8 @@ def percentile(values: Sequence[float], percent: int) -> float | None:
 
 
 def paired_ratio(top: Samples, bottom: Samples, error_rate: float) -> Interval:
+    if len(top) != len(bottom):
+        raise ValueError(f"{len(top)} processes cannot have taken turns with {len(bottom)}")
     return _around(intervals.paired_estimate(top, bottom), error_rate)
 
 

@@ -38,7 +38,7 @@ def doctor(
     place = place_of(hardware)
     host = place.host()
     found = host.hardware
-    facts = [found.device or found.cpu, host.card, found.power_mode, host.driver and f"driver {host.driver}"]
+    facts = [found.name, host.card, found.power_mode, host.driver and f"driver {host.driver}"]
     facts += [f"{found.cores} cores", precision]
     print_line(f"target {hardware.name} on {host.name}: {', '.join(filter(None, facts))}")
     with place.held(exclusive=False):

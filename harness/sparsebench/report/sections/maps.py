@@ -55,7 +55,7 @@ def _name(study: Study, record: MapRecord) -> str:
 
 def _conditions(record: MapRecord) -> tuple[str, ...]:
     hardware, features = record.host.hardware, "local x and y" if record.local_xy else "the map's x and y"
-    machine = record.target, hardware.device or hardware.cpu, record.precision, counted(record.threads, "thread")
+    machine = record.target, hardware.name, record.precision, counted(record.threads, "thread")
     weights = record.workload.weights or "untrained weights"
     name = "a simulated map" if record.map.simulated else record.map.name
     return name, counted(record.map.points, "point"), weights, features, *machine
