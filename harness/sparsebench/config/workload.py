@@ -5,34 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.config import openpcdet
-from sparsebench.config.schema import OneOrMore, Strict, Text, validated
+from sparsebench.config.input import Input
+from sparsebench.config.schema import Strict, Text, validated
 from sparsebench.config.yaml_files import lineage, merged
 
 FOLDER = "workloads"
-Row = Annotated[list[float], Field(min_length=4, max_length=4)]
-
-
-class Input(Strict):
-    simulate: str = "street64"
-    scans: OneOrMore[Text] = Field(default_factory=list)
-    columns: Annotated[int, Field(ge=3)] | None = None
-    dtype: str | None = None
-    poses: Text | None = None
-    sweeps: PositiveInt = 1  # merged into each frame where there are poses
-    positions: Text | None = None
-    rate_hz: PositiveFloat = 10
-    transform: Annotated[list[Row], Field(min_length=3, max_length=4)] | None = None
-    intensity_max: PositiveFloat = 1  # the full scale that the network expects
-    intensity_scale: PositiveFloat | None = None
-    submap_points: PositiveInt | None = None
-    max_points: PositiveInt | None = None
-    usual_voxels: PositiveInt | None = None
-    label_map: dict[int, int] | None = None
 
 
 class Task(Strict):

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sparsebench.common.errors import InputError
-from sparsebench.config.workload import Input, Workload
+from sparsebench.config.input import Input
+from sparsebench.config.workload import Workload
 from sparsebench.scans.cloud import Cloud
 
 FAR_M = 10_000  # no sensor sees this far, and float32 steps by a millimetre here

@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from sparsebench.common.errors import InputError
+from sparsebench.config.input import Input
 from sparsebench.config.schema import Strict
-from sparsebench.config.workload import Input, Workload
+from sparsebench.config.workload import Workload
 from sparsebench.digests import digest, file_digest
 from sparsebench.scans.cloud import Cloud
 from sparsebench.scans.limits import reading
