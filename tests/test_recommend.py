@@ -225,7 +225,7 @@ def test_a_reformatted_record_still_counts_and_a_newer_format_is_refused():
     old, new = save(RESULTS, record(case("a", 10), case("b", 20)), record(case("a", 30), case("b", 20), day=1))
     new.write_text(json.dumps(json.loads(new.read_text()), indent=2))
     assert best() == [["b"]]
-    old.write_text(old.read_text().replace('"format_version":1', '"format_version":12'))
+    old.write_text(old.read_text().replace('"format_version":2', '"format_version":12'))
     with pytest.raises(InputError, match="upgrade sparsebench"):
         ask()
 

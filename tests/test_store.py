@@ -42,9 +42,9 @@ def test_folders_merge_by_copying_and_a_damaged_record_is_named_and_skipped(proj
     assert "list.json" in done.stderr
 
 
-@pytest.mark.parametrize("text", [changed(format_version=2), '{"format_version": 2}'])
+@pytest.mark.parametrize("text", [changed(format_version=99), '{"format_version": 99}'])
 def test_a_newer_format_is_refused(project, text):
-    with pytest.raises(InputError, match=r"has result format 2.*upgrade"):
+    with pytest.raises(InputError, match=r"has result format 99.*upgrade"):
         store.load([project.write("results/new.json", text)])
 
 

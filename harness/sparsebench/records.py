@@ -10,7 +10,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT_VERSION = 1
+# 1: the first release.
+# 2: adds optional fields, so a record of format 1 opens as it is.
+FORMAT_VERSION = 2
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "out_of_memory", "timeout", "crashed"]
 BUSY_PERCENT = 10  # a GPU that is busier than this without us has another user
@@ -211,6 +213,7 @@ class WorkloadFacts(Part):
     weights_digest: str | None
     reduced: bool  # the suite shrank the simulated frames
     training: bool = False  # a pass is a training step; the name then ends in -training
+    code: str | None = None  # a hash of the network's code; None in format 1
 
 
 class Sampling(Part):

@@ -155,6 +155,7 @@ def _known_beforehand(setup: Setup, run: str) -> dict[str, Any]:
             weights_digest=job.weights_digest,
             reduced=job.reduced,
             training=job.training,
+            code=plugin_digest(*workload.plugin),
         ).model_dump(mode="json"),
         "input": facts.model_dump(),
         "precision": job.precision,

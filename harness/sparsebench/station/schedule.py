@@ -7,10 +7,10 @@ import time
 from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, Iterator
 
-from sparsebench.station import intervals
 from sparsebench.station.contestant import Contestant
 from sparsebench.station.resources import QuietCore, available_memory
 from sparsebench.station.sensors import Sensors
+from sparsebench.station.stopping import reason_to_stop
 from sparsebench.station.tasks import JobTask
 
 MEMORY_HEADROOM = 0.8
@@ -93,38 +93,22 @@ class Contest:
             for group in [still_in(self.contestants)] if together else [[one] for one in _shuffled(self.contestants)]:
                 self._round(group, done)
             seconds = time.monotonic() - start
-            if stopped_by := self._reason_to_stop(done, seconds - self._energy_s):
+            latencies = [one.latencies if one.ok else None for one in self.contestants]
+            stopped_by = reason_to_stop(
+                latencies, done, seconds - self._energy_s, self.schedule, self.job["t_quantiles"], self.gate
+            )
+            if stopped_by:
                 break
-            if done < looks[-1] and time.monotonic() - spoke > QUIET_S:
+            if time.monotonic() - spoke > QUIET_S:
                 spoke = time.monotonic()
                 self.say(f"  {done} of at most {looks[-1]} processes for each engine, after {seconds:.0f} s")
         return {
             "looks": looks,
             "error_rate": self.schedule["error_rate"],
-            "stopped_by": stopped_by or "last look",
+            "stopped_by": stopped_by,
             "interleaved": together,
             "seconds": seconds,
         }
-
-    def _reason_to_stop(self, done: int, seconds: float) -> str | None:
-        looks, left = self.schedule["looks"], still_in(self.contestants)
-        if not left:
-            return "no engine left"
-        if self.gate and len(left) < len(self.contestants):
-            return "settled" if done >= 2 else None  # the fewest that give the other side an interval
-        if done in looks and self._settled(left, self.job["t_quantiles"][looks.index(done)]):
-            return "settled"
-        if done in looks[:-1] and seconds / done * looks[looks.index(done) + 1] > self.schedule["budget_s"]:
-            return "budget"
-        return None
-
-    def _settled(self, left: list[Contestant], t_quantile: float) -> bool:
-        first, *others = (contestant.latencies for contestant in left)
-        estimates = [intervals.paired_estimate(other, first) for other in others] or [intervals.median_estimate(first)]
-        found = [estimate.within(t_quantile) for estimate in estimates]
-        if self.gate:
-            return intervals.speed(found[0], **self.gate) != "inconclusive"
-        return all(one.half_width <= self.schedule["half_width"] for one in found)
 
     @contextmanager
     def _watched(self, group: list[Contestant]) -> Iterator[None]:
