@@ -77,8 +77,9 @@ def test_pillarnets_neck_has_the_authors_parameters_and_vgg_shares_it():
     assert on_reference(load_workload("pillarnet-vgg-detector")).parameters == 12_985_996
 
 
-def test_the_pillar_layer_follows_the_papers_formula():
-    workload = load_workload("pillarnet18")
+@pytest.mark.parametrize(("version", "parameters"), [("paper", 416), ("lts", 288)])
+def test_the_pillar_layer_follows_its_versions_formula(version, parameters):
+    workload = load_workload({"extends": "pillarnet18", "network": {"version": version}})
     points = np.random.default_rng(0).uniform([3, -2, -2, 0, 0], [3.4, -1.7, 1, 255, 0.45], (300, 5)).astype(np.float32)
     frame = voxelise(points[:, :3].astype(float), points, workload.voxels).frame
     layer = seeded(workload).point_encoder.linear
@@ -86,12 +87,23 @@ def test_the_pillar_layer_follows_the_papers_formula():
     shifted = points[:, :3].astype(float) - [-54, -54, -5]
     cells = np.floor(shifted[:, :2] / 0.075)
     centres = np.column_stack([(cells + 0.5) * 0.075, np.full(300, -1.0)])
-    decorated = torch.tensor(np.hstack([points, shifted, shifted - centres]))
+    columns = {"paper": [points, shifted, shifted - centres], "lts": [(shifted - centres)[:, :2], points]}
+    decorated = torch.tensor(np.hstack(columns[version]))
     per_point = layer.double().norm(decorated @ layer.weight.T).relu().detach().numpy()
     expected = [per_point[(cells == (x, y)).all(1)].max(0) for _, y, x in frame.coords]
 
     network = on_reference(workload, "fp64")
     uploaded = network.upload(frame)
     pillars = network.backbone.point_encoder(uploaded.feats, uploaded.point_rows, uploaded.coords)
-    assert network.encoder_parameters == 416
+    assert network.encoder_parameters == parameters
     np.testing.assert_allclose(pillars, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["centerpoint", "voxelnext-detector", "pillarnet34"])
+def test_a_detector_puts_a_point_on_a_border_where_float32_does(name):
+    x = (np.arange(1, 1440) * 0.075 - 54).astype(np.float32)
+    cells = np.floor((x + np.float32(54)) / np.float32(0.075))
+    assert (cells != np.floor((x.astype(float) + 54) / 0.075)).any()
+    xyz = np.column_stack([x, np.zeros((len(x), 2))])
+    frame = voxelise(xyz, np.zeros((len(x), 5)), load_workload(name).voxels).frame
+    assert frame.coords[frame.point_rows, -1].tolist() == cells.tolist()

@@ -13,8 +13,8 @@ GOLDEN = ROOT / "tests" / "golden"
 CASES = {
     "minkloc3d": ("minkloc3d", 1_055_713),
     "minkunet34c": ("minkunet34", 37_856_052),
-    "pillarnet18": ("pillarnet18", 5_307_488),
-    "pillarnet34": ("pillarnet34", 7_838_240),
+    "pillarnet18": ({"extends": "pillarnet18", "network": {"version": "paper"}}, 5_307_488),
+    "pillarnet34": ({"extends": "pillarnet34", "network": {"version": "paper"}}, 7_838_240),
     "voxelnext": ("voxelnext", 7_368_720),
     "centerpoint": ("centerpoint", 2_695_312),
 }
@@ -104,6 +104,6 @@ def check_boxes(ours, theirs):
 
 
 def test_pillarnets_later_version_is_one_option_away(project):
-    later = {"extends": "pillarnet18", "network": {"stem_relu": False}}
+    later = {"extends": "pillarnet18", "network": {"version": "lts"}}
     ours, golden, _ = infer(project, "pillarnet18", later, "reference")
     assert rel_l2(ours["stage5"][:, golden["lts_stage5.channels"]], golden["lts_stage5.dense"]) <= 1e-4

@@ -68,7 +68,8 @@ def test_the_authors_checkpoint_gives_the_authors_outputs(project, case, engine)
     state = make_state_dict(json.loads(str(golden["shapes"])), golden, seed=1)
     saved = {"epoch": 9, "model_state_dict": {key: torch.from_numpy(value) for key, value in state.items()}}
     torch.save(saved, project.path / "chkp.tar")
-    project.write("workloads/own.yaml", {"extends": case, "network": {"neighbour_limits": golden["limits"].tolist()}})
+    network = {"influence": "linear", "neighbour_limits": golden["limits"].tolist() or None}
+    project.write("workloads/own.yaml", {"extends": case, "network": network})
     project.cli("infer", "own", "--engine", engine, "--input", path, "--weights", "chkp.tar", "--output", "out.npz")
     (project.path / "chkp.tar").unlink()
 

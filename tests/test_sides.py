@@ -37,7 +37,8 @@ def test_code_for_both_sides_needs_only_numpy():
 
 
 def test_the_worker_needs_only_torch_and_numpy():
-    assert strays(WORKER, {"numpy", "torch", "sparsebench.common", "sparsebench.worker"}) == {}
+    optional = {"safetensors"}  # imported only to read such a file
+    assert strays(WORKER, {"numpy", "torch", "sparsebench.common", "sparsebench.worker", *optional}) == {}
 
 
 def test_the_station_needs_only_numpy_and_what_is_shipped_with_it():

@@ -70,7 +70,7 @@ def test_a_cloud_in_millimetres_is_refused_with_the_limit():
     ("scan", "workload", "voxels", "shape"),
     [
         ("kitti_drive_000000.bin", "minkunet34", 91_767, None),
-        ("nuscenes_n015_sweep.pcd.bin", "voxelnext", 17_508, [41, 1440, 1440]),
+        ("nuscenes_n015_sweep.pcd.bin", "voxelnext", 17_509, [41, 1440, 1440]),
         ("nuscenes_n015_sweep.pcd.bin", "pillarnet18", 15_163, [1440, 1440]),
         ("oxford_104_4096_derived.bin", "minkloc3d", 3_894, None),
     ],

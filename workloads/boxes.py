@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Any, Sequence
 
 import numpy as np
 import torch
@@ -24,22 +24,62 @@ class Group:
     number: int
     cells: torch.Tensor  # x, y
     logits: torch.Tensor  # a column for each class
-    regression: torch.Tensor  # offset x, y; z; three log sizes; two for the heading; then velocity and others
+    regression: torch.Tensor  # offset x, y; z; three log sizes; two for the heading; then velocity and overlap
+
+    def overlaps(self, rows: torch.Tensor) -> torch.Tensor:
+        """What the head predicts for each box's overlap with its object."""
+        return ((_wide(self.regression[rows, -1]) + 1) / 2).clamp(0, 1)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The `decoding` section of a detector's `network`. Lists by class are in the order of the boxes' labels."""
+
+    stride: int = 8  # voxels to a cell of the head's maps
+    candidates: int = 500  # of each group
+    centre_range: Sequence[float] | None = None  # by default, the voxels' range and MARGINS_M
+    labels: Sequence[int] | None = None  # of the heatmap's channels; by default, their numbers
+    rectifier: Sequence[float] | None = None  # by class: the exponent of the predicted overlap in the score
+    # Three numbers, or three lists by class, which then suppress apart.
+    nms_threshold: float | Sequence[float] = 0.2
+    nms_candidates: int | Sequence[int] = 1000
+    nms_kept: int | Sequence[int] = 83
+
+    def check(self, classes: int) -> None:
+        nms = (self.nms_threshold, self.nms_candidates, self.nms_kept)
+        if {np.shape(value) for value in nms} not in ({()}, {(classes,)}):
+            raise ValueError(f"decoding: the three nms keys need a number each, or each a list for {classes} classes")
+        if self.rectifier is not None and len(self.rectifier) != classes:
+            raise ValueError(f"decoding.rectifier needs a number for each of {classes} classes")
+        if self.labels is not None and sorted(self.labels) != list(range(classes)):
+            raise ValueError(f"decoding.labels needs each number from 0 to {classes - 1} once")
+        if self.centre_range is not None and len(self.centre_range) != 6:
+            raise ValueError("decoding.centre_range needs x, y, z minima followed by maxima")
+        if min(self.stride, self.candidates, np.min(nms[1:])) < 1:
+            raise ValueError("decoding: the stride and the counts must be at least 1")
 
 
 class Decoder:
     """OpenPCDet's: the best candidates of each group of classes, then non-maximum suppression on rotated boxes."""
 
-    candidates, overlap, kept = 500, 0.2, 83
-
-    def __init__(self, voxels: VoxelSpec, groups: Sequence[int], velocity: bool, threshold: float) -> None:
+    def __init__(
+        self,
+        voxels: VoxelSpec,
+        groups: Sequence[int],
+        velocity: bool,
+        threshold: float,
+        settings: Decoding | None = None,
+    ) -> None:
         if voxels.range is None or not voxels.axes.endswith("yx"):
             raise ValueError("its voxels need a range, and axes that end in yx")
-        if not 0 < threshold < 1:
+        if not 0 <= threshold < 1:
             raise ValueError("score_threshold must be between 0 and 1")
+        self.settings = settings = settings or Decoding()
+        settings.check(sum(groups))
         self.groups, self.velocity, self.threshold = list(groups), velocity, threshold
-        self.corner, self.cell_m = voxels.range[:2], [8 * size for size in voxels.size[:2]]
-        self.limits = [end + margin for end, margin in zip(voxels.range, MARGINS_M)]
+        self.corner, self.cell_m = voxels.range[:2], [settings.stride * size for size in voxels.size[:2]]
+        self.limits = settings.centre_range or [end + margin for end, margin in zip(voxels.range, MARGINS_M)]
+        self.labels = list(settings.labels or range(sum(groups)))
 
     def dense(self, heatmap: torch.Tensor, regression: torch.Tensor) -> torch.Tensor:
         rows, columns = (torch.arange(n, device=heatmap.device) for n in heatmap.shape[2:])
@@ -64,11 +104,16 @@ class Decoder:
         return torch.cat(groups)
 
     def select(self, group: Group) -> torch.Tensor:
-        return self.suppressed(self.in_range(self.best(group)[0]))
+        boxes, rows = self.best(group)
+        if self.settings.rectifier is not None:
+            exponents = boxes.new_tensor(self.settings.rectifier)[boxes[:, LABEL].long()]
+            boxes[:, SCORE] = boxes[:, SCORE] ** (1 - exponents) * group.overlaps(rows) ** exponents
+            boxes = boxes[boxes[:, SCORE].argsort(descending=True)]
+        return self.suppressed(self.in_range(boxes))
 
     def best(self, group: Group) -> tuple[torch.Tensor, torch.Tensor]:
         """Candidates, best first, and their rows. Ranking by logit avoids the ties of a saturated score."""
-        logits, places = _wide(group.logits.T.flatten()).topk(min(self.candidates, group.logits.numel()))
+        logits, places = _wide(group.logits.T.flatten()).topk(min(self.settings.candidates, group.logits.numel()))
         scores = logits.sigmoid()
         places, scores = places[scores > self.threshold], scores[scores > self.threshold]
         rows = places % max(len(group.cells), 1)
@@ -79,7 +124,10 @@ class Decoder:
         values = _wide(group.regression[rows])
         xy = (group.cells[rows] + values[:, :2]) * values.new_tensor(self.cell_m) + values.new_tensor(self.corner)
         boxes = values.new_zeros((len(rows), len(BOX)))
-        boxes[:, LABEL], boxes[:, SCORE] = labels + sum(self.groups[: group.number]), scores
+        boxes[:, LABEL], boxes[:, SCORE] = (
+            boxes.new_tensor(self.labels[sum(self.groups[: group.number]) :])[labels],
+            scores,
+        )
         boxes[:, CENTRE] = torch.cat([xy, values[:, 2:3]], dim=1)
         boxes[:, SIZE] = values[:, 3:6].clamp(-LARGEST_LOG_SIZE, LARGEST_LOG_SIZE).exp()
         boxes[:, HEADING] = torch.atan2(values[:, 7], values[:, 6])
@@ -92,31 +140,21 @@ class Decoder:
         return boxes[((boxes[:, CENTRE] >= low) & (boxes[:, CENTRE] <= high)).all(dim=1)]
 
     def suppressed(self, boxes: torch.Tensor) -> torch.Tensor:
-        """Of boxes in order of score, those that no better survivor overlaps."""
-        xy, reach = boxes[:, CENTRE][:, :2], boxes[:, SIZE][:, :2].norm(dim=1) / 2
-        distances = torch.cdist(xy, xy, compute_mode="donot_use_mm_for_euclid_dist")
-        near = (distances < reach[:, None] + reach).triu(1)
-        better, worse = near.nonzero(as_tuple=True)
-        near[better, worse] = bev_iou(boxes[better], boxes[worse]) > self.overlap
-        beats, alive = near.cpu().numpy(), np.ones(len(boxes), bool)
-        for row in np.flatnonzero(beats.any(axis=1)):
-            if alive[row]:
-                alive &= ~beats[row]
-        return boxes[np.flatnonzero(alive)[: self.kept]]
+        nms: tuple[Any, ...] = self.settings.nms_threshold, self.settings.nms_candidates, self.settings.nms_kept
+        if np.isscalar(nms[0]):
+            return _nms(boxes, *nms)
+        return torch.cat([_nms(boxes[boxes[:, LABEL] == label], *own) for label, own in enumerate(zip(*nms))])
 
 
 class RectifyingDecoder(Decoder):
     """PillarNet's: one candidate for each cell, whose score is the geometric mean with a predicted overlap."""
 
-    candidates = 1000
-
     def select(self, group: Group) -> torch.Tensor:
         logits, labels = group.logits.max(dim=1)
         scores = _wide(logits).sigmoid()
         rows = (scores > self.threshold).nonzero()[:, 0]
-        overlaps = ((_wide(group.regression[rows, -1]) + 1) / 2).clamp(0, 1)
-        boxes = self.in_range(self.boxes(group, rows, labels[rows], (scores[rows] * overlaps).sqrt()))
-        boxes = boxes[boxes[:, SCORE].topk(min(self.candidates, len(boxes))).indices]
+        boxes = self.in_range(self.boxes(group, rows, labels[rows], (scores[rows] * group.overlaps(rows)).sqrt()))
+        boxes = boxes[boxes[:, SCORE].argsort(descending=True)]
         # Its head gives the width before the length, and sine before cosine of an angle from the -y axis, clockwise.
         boxes[:, SIZE] = boxes[:, SIZE][:, [1, 0, 2]]
         boxes[:, HEADING] = boxes[:, HEADING] % (2 * math.pi) - math.pi
@@ -153,6 +191,21 @@ class PoolingDecoder(Decoder):
     def joined(self, groups: list[torch.Tensor]) -> torch.Tensor:
         boxes = torch.cat(groups)
         return boxes[boxes[:, SCORE].topk(min(self.kept, len(boxes))).indices]
+
+
+def _nms(boxes: torch.Tensor, threshold: float, candidates: int, kept: int) -> torch.Tensor:
+    """Of boxes in order of score, those that no better survivor overlaps."""
+    boxes = boxes[:candidates]
+    xy, reach = boxes[:, CENTRE][:, :2], boxes[:, SIZE][:, :2].norm(dim=1) / 2
+    distances = torch.cdist(xy, xy, compute_mode="donot_use_mm_for_euclid_dist")
+    near = (distances < reach[:, None] + reach).triu(1)
+    better, worse = near.nonzero(as_tuple=True)
+    near[better, worse] = bev_iou(boxes[better], boxes[worse]) > threshold
+    beats, alive = near.cpu().numpy(), np.ones(len(boxes), bool)
+    for row in np.flatnonzero(beats.any(axis=1)):
+        if alive[row]:
+            alive &= ~beats[row]
+    return boxes[np.flatnonzero(alive)[:kept]]
 
 
 def _wide(values: torch.Tensor) -> torch.Tensor:

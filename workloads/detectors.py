@@ -2,55 +2,63 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import nn
 
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.worker.geometry import subm
 from sparsebench.worker.layers import DenseConv, DenseUp, Norm, SparseConv, Unit, nest
+from sparsebench.worker.naming import Naming
 from sparsebench.worker.tensor import SparseTensor
 
 from . import pillarnet, voxel_detectors
-from .boxes import Decoder, PoolingDecoder, RectifyingDecoder
-from .centre_head import NUSCENES_GROUPS, CentreHead
+from .bev_neck import EPS, BevNeck, dense_stage, joined
+from .boxes import Decoder, Decoding, PoolingDecoder, RectifyingDecoder
+from .centerpoint_names import det3d_head, mmdetection3d_head
+from .centre_head import NUSCENES_GROUPS, CentreHead, HeadOptions
 
-EPS = 1e-3
 HEAD_WIDTH = 64
 NUSCENES_POOLS = ((0.08, 15), (0.12, 15), (0.12, 15), (0.08, 15), (None, 3), (0.06, 15))
 
 
-def _quantities(offset: str, height: str, velocity: bool) -> dict[str, int]:
-    return {offset: 2, height: 1, "dim": 3, "rot": 2, **({"vel": 2} if velocity else {})}
-
-
-def _six_layers(name: str, in_channels: int, width: int, stride: int = 1) -> nn.Sequential:
-    """The authors' lists begin with a padding layer, and have a norm and a ReLU after each convolution."""
-    entry = DenseConv(f"{name}.1", in_channels, width, Norm(f"{name}.2", EPS), stride=stride)
-    rest = (DenseConv(f"{name}.{i}", width, width, Norm(f"{name}.{i + 1}", EPS)) for i in range(4, 19, 3))
-    return nn.Sequential(entry, *rest)
-
-
-def _joined(fine: torch.Tensor, upsampled: torch.Tensor) -> torch.Tensor:
-    """An odd grid comes back up one cell too long. The authors' code fails there; a sweep of ranges must not."""
-    return torch.cat([fine, upsampled[:, :, : fine.shape[2], : fine.shape[3]]], dim=1)
-
-
 def _dense_head(
-    name: str, tasks: str, parts: Sequence[str], channels: int, groups: Sequence[int], quantities: Mapping[str, int]
+    name: str,
+    channels: int,
+    width: int,
+    groups: Sequence[int],
+    quantities: Mapping[str, int],
+    options: HeadOptions,
+    flat: bool = False,
 ) -> nn.Sequential:
-    """`parts` names a branch's first convolution, its norm and its last convolution."""
+    """OpenPCDet nests a branch's convolution with its norm and ReLU. In `flat` names, they take three places."""
 
-    def branch(name: str, channels: int) -> tuple[Unit, Unit]:
-        hidden, norm, last = (f"{name}.{part}" for part in parts)
-        return (
-            DenseConv(hidden, HEAD_WIDTH, HEAD_WIDTH, Norm(norm), bias=True),
-            DenseConv(last, HEAD_WIDTH, channels, None, bias=True, relu=False),
-        )
+    def normed(conv: str, norm: str, channels: int) -> Unit:
+        return DenseConv(conv, channels, width, Norm(norm, options.eps), bias=options.bias)
 
-    shared = DenseConv(f"{name}.shared_conv.0", channels, HEAD_WIDTH, Norm(f"{name}.shared_conv.1"), bias=True)
-    return nn.Sequential(shared, CentreHead(f"{name}.{tasks}", groups, quantities, branch, seed_gain=0.25))
+    def hidden(branch: str, number: int) -> Unit:
+        conv, norm = (3 * number, 3 * number + 1) if flat else (f"{number}.0", f"{number}.1")
+        return normed(f"{branch}.{conv}", f"{branch}.{norm}", width)
+
+    def last(branch: str, number: int, channels: int) -> Unit:
+        return DenseConv(f"{branch}.{3 * number if flat else number}", width, channels, None, bias=True, relu=False)
+
+    branches = f"{name}.{'tasks' if flat else 'heads_list'}"
+    return nn.Sequential(
+        normed(f"{name}.shared_conv.0", f"{name}.shared_conv.1", channels),
+        CentreHead(branches, groups, quantities, options, hidden, last, seed_gain=0.25),
+    )
+
+
+def _sections(head: Mapping[str, Any] | None, decoding: Mapping[str, Any] | None) -> tuple[HeadOptions, Decoding]:
+    options, selection = HeadOptions(**(head or {})), Decoding(**(decoding or {}))
+    if selection.rectifier is not None and not options.iou:
+        raise ValueError("decoding.rectifier needs `head: {iou: true}`")
+    return options, selection
 
 
 def _after_the_neck(model: PillarNet | CenterPoint, bev: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -76,23 +84,27 @@ class PillarNet(pillarnet.PillarNet):
         score_threshold: float = 0.1,
         **backbone: Any,
     ) -> None:
+        if backbone.get("version") == "lts":
+            raise ValueError("the neck and head of the LTS version are not built; use the backbone's workload")
         super().__init__(voxels, **backbone)
+        self.variant_known = True  # the LTS version's neck has other layers
         for module in (self.stages, self.dense):
             nest(module, "backbone")
         fine, coarse = self.widths[3:]
         self.lateral = DenseConv("neck.deblock_4.1", fine, 128, Norm("neck.deblock_4.2", EPS))
         up = DenseUp("neck.deblock_5.0", 256, 128, Norm("neck.deblock_5.1", EPS))
-        self.top = nn.Sequential(_six_layers("neck.block_5", coarse, 256), up)
-        self.fuse = _six_layers("neck.block_4", 256, 256)
-        quantities = {**_quantities("reg", "height", velocity), "iou": 1}
-        self.head = _dense_head("bbox_head", "tasks", ("0", "1", "3"), 256, groups, quantities)
+        self.top = nn.Sequential(dense_stage("neck.block_5", coarse, 256), up)
+        self.fuse = dense_stage("neck.block_4", 256, 256)
+        options = HeadOptions(iou=True)
+        quantities = options.quantities("reg", "height", velocity)
+        self.head = _dense_head("bbox_head", 256, HEAD_WIDTH, groups, quantities, options, flat=True)
         self.decoder = RectifyingDecoder(voxels, groups, velocity, score_threshold)
 
     def forward(self, x: SparseTensor) -> dict[str, Any]:
         x = self.encode(x)
         self.end_part()
         bev = x.dense()
-        bev = self.fuse(_joined(self.lateral(bev), self.top(self.dense(bev))))
+        bev = self.fuse(joined(self.lateral(bev), self.top(self.dense(bev))))
         return {"stage4": x, **_after_the_neck(self, bev)}
 
 
@@ -105,18 +117,32 @@ class CenterPoint(voxel_detectors.CenterPoint):
         groups: Sequence[int] = NUSCENES_GROUPS,
         velocity: bool = True,
         score_threshold: float = 0.1,
+        head_width: int = HEAD_WIDTH,
+        neck: Mapping[str, Any] | None = None,
+        head: Mapping[str, Any] | None = None,
+        decoding: Mapping[str, Any] | None = None,
         **backbone: Any,
     ) -> None:
         super().__init__(voxels, **backbone)
         nest(self, "backbone_3d")
-        self.decoder = Decoder(voxels, groups, velocity, score_threshold)
-        name = "backbone_2d"
-        self.fine = _six_layers(f"{name}.blocks.0", self.bev_channels(voxels), 128)
-        self.lateral = DenseUp(f"{name}.deblocks.0.0", 128, 256, Norm(f"{name}.deblocks.0.1", EPS), stride=1)
-        up = DenseUp(f"{name}.deblocks.1.0", 256, 256, Norm(f"{name}.deblocks.1.1", EPS))
-        self.top = nn.Sequential(_six_layers(f"{name}.blocks.1", 128, 256, stride=2), up)
-        quantities = _quantities("center", "center_z", velocity)
-        self.head = _dense_head("dense_head", "heads_list", ("0.0", "0.1", "1"), 512, groups, quantities)
+        options, selection = _sections(head, decoding)
+        self.decoder = Decoder(voxels, groups, velocity, score_threshold, selection)
+        self.neck = BevNeck("backbone_2d", self.bev_channels(voxels), **(neck or {}))
+        quantities = options.quantities("center", "center_z", velocity)
+        self.head = _dense_head("dense_head", self.neck.out_channels, head_width, groups, quantities, options)
+
+    def other_namings(self) -> list[Naming]:
+        det3d, mmdetection3d = super().other_namings()
+        return [
+            replace(det3d, adapt=partial(self._adapted, det3d_head)),
+            replace(mmdetection3d, adapt=partial(self._adapted, mmdetection3d_head)),
+        ]
+
+    def _adapted(self, head: Callable[[str, np.ndarray], np.ndarray], name: str, array: np.ndarray) -> np.ndarray:
+        """Both use a plain 1x1 convolution in the neck, where OpenPCDet has a transposed one."""
+        if name.rpartition(".")[0] in self.neck.transposed_1x1 and array.ndim > 1:
+            return array.swapaxes(0, 1)
+        return head(name, array)
 
     def bev_channels(self, voxels: VoxelSpec) -> int:
         """The backbone's width, times the planes that its strides leave of the grid's height."""
@@ -131,9 +157,7 @@ class CenterPoint(voxel_detectors.CenterPoint):
     def forward(self, x: SparseTensor) -> dict[str, Any]:
         x = self.encode(x)
         self.end_part()
-        bev = self.fine(x.dense().flatten(1, 2))
-        bev = _joined(self.lateral(bev), self.top(bev))
-        return {"out": x, **_after_the_neck(self, bev)}
+        return {"out": x, **_after_the_neck(self, self.neck(x.dense().flatten(1, 2)))}
 
 
 class VoxelNeXt(voxel_detectors.VoxelNeXt):
@@ -147,22 +171,30 @@ class VoxelNeXt(voxel_detectors.VoxelNeXt):
         score_threshold: float = 0.1,
         head_kernel: int = 1,
         pools: Sequence[Sequence] | None = NUSCENES_POOLS,  # None selects by NMS, as OpenPCDet does
+        head: Mapping[str, Any] | None = None,
+        decoding: Mapping[str, Any] | None = None,
         **backbone: Any,
     ) -> None:
         super().__init__(voxels, **backbone)
         nest(self, "backbone_3d")
+        options, selection = _sections(head, decoding)
         width = self.out_channels
 
-        def branch(name: str, channels: int) -> tuple[Unit, Unit]:
-            return (
-                SparseConv(f"{name}.0.0", subm(head_kernel, dims=2), width, width, Norm(f"{name}.0.1"), bias=True),
-                SparseConv(f"{name}.1", subm(1, dims=2), width, channels, bias=True, relu=False),
-            )
+        def hidden(branch: str, number: int) -> Unit:
+            norm = Norm(f"{branch}.{number}.1", options.eps)
+            return SparseConv(f"{branch}.{number}.0", subm(head_kernel, dims=2), width, width, norm, options.bias)
 
-        quantities = _quantities("center", "center_z", velocity)
-        self.head = CentreHead("dense_head.heads_list", groups, quantities, branch, seed_gain=0.008)
-        settings = voxels, groups, velocity, score_threshold
-        self.decoder = Decoder(*settings) if pools is None else PoolingDecoder(*settings, pools)
+        def last(branch: str, number: int, channels: int) -> Unit:
+            return SparseConv(f"{branch}.{number}", subm(1, dims=2), width, channels, bias=True, relu=False)
+
+        quantities = options.quantities("center", "center_z", velocity)
+        self.head = CentreHead("dense_head.heads_list", groups, quantities, options, hidden, last, seed_gain=0.008)
+        if pools is None:
+            self.decoder = Decoder(voxels, groups, velocity, score_threshold, selection)
+        elif decoding:
+            raise ValueError("decoding describes selection by NMS, which needs `pools: null`")
+        else:
+            self.decoder = PoolingDecoder(voxels, groups, velocity, score_threshold, pools)
 
     def forward(self, x: SparseTensor) -> dict[str, Any]:
         x = super().forward(x)["out"]

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
+from sparsebench.common.errors import InputError
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.worker.layers import Backbone, Linear, Norm
 from sparsebench.worker.point_adapter import Search
 from sparsebench.worker.point_layers import Neighbours, PointConv, cell_size, split_points, subsample, upsample
 from sparsebench.worker.tensor import SparseTensor
+
+from .known_checkpoints import KNOWN
 
 RADIUS, EXTENT = 2.5, 1.2  # in cells
 LEVELS = 5
@@ -84,6 +88,7 @@ class Biased(nn.Module):
 
 class KPFCNN(Backbone):
     checkpoint_style = "minkowski"  # the style with one layout; no layer here is stored differently in any
+    known_checkpoints = KNOWN
 
     def __init__(
         self,
@@ -93,9 +98,13 @@ class KPFCNN(Backbone):
         blocks: Sequence[int] = (1, 2, 2, 2, 1),
         deformable: Sequence[int] = (),
         deformable_radius: float = 5.0,
-        neighbour_limits: Sequence[int] | None = None,
+        neighbour_limits: Sequence[int] | None = (),  # None says that there are none; empty says nothing
+        influence: str | None = None,
     ) -> None:
         super().__init__(len(voxels.features))
+        if influence not in (None, "linear"):
+            raise ValueError(f"influence: only `linear` is built, not `{influence}`")
+        self.variant_stated = influence is not None and (neighbour_limits is None or len(neighbour_limits) > 0)
         cell_m = cell_size(voxels)
         if self.in_channels < 4 or width < 4:
             raise ValueError("it needs a feature after x, y and z, and a width of at least 4")
@@ -123,6 +132,15 @@ class KPFCNN(Backbone):
         )
         self.head_mlp = Biased("head_mlp", width, width)
         self.head_softmax = Biased("head_softmax", width, classes)
+
+    def check_variant(self, stored: Mapping[str, np.ndarray]) -> None:
+        if not self.variant_stated:
+            raise InputError(
+                "a KPConv checkpoint says neither its influence nor its neighbour limits, and both change the outputs. "
+                "State both in a workload file: `network: {influence: linear, neighbour_limits: [five counts]}`, or "
+                "`neighbour_limits: null` for none. The training log's parameters.txt must have KP_influence = linear, "
+                f"aggregation_mode = sum and KP_extent = {EXTENT}. The limits are in its data's neighbors_limits.pkl"
+            )
 
     def forward(self, sites: SparseTensor) -> dict[str, Any]:
         adapter, skips = sites.within.adapter, []

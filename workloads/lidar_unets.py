@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import Any, Sequence
 
 import torch
@@ -11,8 +12,10 @@ from torch import nn
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.worker.geometry import Geometry, floor, subm, transposed
 from sparsebench.worker.layers import Backbone, BlockStyle, Linear, Norm, SparseConv, residuals
+from sparsebench.worker.naming import Naming
 from sparsebench.worker.tensor import SparseTensor
 
+from .known_checkpoints import KNOWN
 from .point_branch import PointBranch
 
 BLOCK = BlockStyle(("net.0", "net.1", "net.3", "net.4"), eps=1e-5, bias=False)
@@ -28,9 +31,16 @@ def _conv(name: str, geometry: Geometry, in_channels: int, out_channels: int) ->
     return SparseConv(f"backbone.{name}.net.0", geometry, in_channels, out_channels, Norm(f"backbone.{name}.net.1"))
 
 
+def _name_on(engine: str, name: str) -> str:
+    """mmdetection3d builds the network from other modules on each engine."""
+    if part := IN_BLOCK.fullmatch(name):
+        return f"{part[1]}.{BLOCK_NAMES[engine][(*BLOCK.names, *BLOCK.shortcut).index(part[2])]}"
+    return name.replace(".net.", ".") if engine == "spconv" else name
+
+
 class MinkUNet(Backbone):
     checkpoint_style = "torchsparse"
-    other_styles: tuple[str, ...] = tuple(BLOCK_NAMES)
+    known_checkpoints = KNOWN
 
     def __init__(
         self,
@@ -64,11 +74,8 @@ class MinkUNet(Backbone):
     def out_channels(self) -> int:
         return self.widths[8]
 
-    def name_in(self, style: str, name: str) -> str:
-        """mmdetection3d builds the network from other modules on each engine."""
-        if style in BLOCK_NAMES and (part := IN_BLOCK.fullmatch(name)):
-            return f"{part[1]}.{BLOCK_NAMES[style][(*BLOCK.names, *BLOCK.shortcut).index(part[2])]}"
-        return name.replace(".net.", ".") if style == "spconv" else name
+    def other_namings(self) -> list[Naming]:
+        return [Naming(engine, partial(_name_on, engine)) for engine in BLOCK_NAMES]
 
     def encode(self, x: SparseTensor) -> tuple[SparseTensor, list[SparseTensor]]:
         """From the stem's output to the coarsest tensor, and the skips that `decode` takes."""
@@ -93,8 +100,6 @@ class MinkUNet(Backbone):
 class MinkUNetV2(MinkUNet):
     """The classifier also reads the coarsest and the middle level, interpolated at the input's sites."""
 
-    other_styles = ()
-
     def out_channels(self) -> int:
         return sum(self.widths[4::2])
 
@@ -109,8 +114,6 @@ class MinkUNetV2(MinkUNet):
 
 class SPVCNN(MinkUNet):
     """A branch of per-point layers keeps the full resolution, and trades features with the U-Net at three levels."""
-
-    other_styles = ()
 
     def __init__(
         self, voxels: VoxelSpec, classes: int = 19, width: float = 1.0, blocks: Sequence[int] = (2, 2, 2, 2, 2, 2, 2, 2)

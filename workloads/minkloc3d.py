@@ -12,6 +12,7 @@ from sparsebench.worker.geometry import floor, subm, transposed
 from sparsebench.worker.layers import Backbone, Norm, SparseConv, residuals
 from sparsebench.worker.tensor import SparseTensor
 
+from .known_checkpoints import KNOWN
 from .minkunet import BLOCK
 
 
@@ -36,6 +37,7 @@ class GeM(nn.Module):
 
 class MinkLoc3D(Backbone):
     checkpoint_style = "minkowski"
+    known_checkpoints = KNOWN
 
     def __init__(self, voxels: VoxelSpec, widths: Sequence[int] = (32, 64, 64), descriptor: int = 256) -> None:
         super().__init__(len(voxels.features))

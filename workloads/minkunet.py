@@ -11,11 +11,14 @@ from sparsebench.worker.geometry import floor, subm, transposed
 from sparsebench.worker.layers import Backbone, BlockStyle, Norm, SparseConv, residuals
 from sparsebench.worker.tensor import SparseTensor
 
+from .known_checkpoints import KNOWN
+
 BLOCK = BlockStyle(("conv1", "norm1", "conv2", "norm2"), eps=1e-5, bias=False)
 
 
 class MinkUNet(Backbone):
     checkpoint_style = "minkowski"
+    known_checkpoints = KNOWN
     block, stem_kernel, halving = BLOCK, subm(5), floor()
 
     def __init__(

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import nn
 
+from sparsebench.common.errors import InputError
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.worker.geometry import Geometry, dilating, subm
 from sparsebench.worker.layers import Backbone, BlockStyle, DenseConv, Linear, Norm, SparseConv, residuals
 from sparsebench.worker.tensor import SparseTensor
 
+from .known_checkpoints import KNOWN
+
 EPS = 1e-3
 BLOCK = BlockStyle(("conv1.0", "conv1.1", "conv2.0", "conv2.1"), EPS, bias=True, dims=2)
+READER = "reader.pfn_layers.shared_mlps"
+POSITION_FEATURES = {"paper": 6, "lts": 2}  # what each version of the authors' code adds to a point's own
 
 
 class PillarFeatures(nn.Module):
@@ -22,7 +28,7 @@ class PillarFeatures(nn.Module):
     corner: torch.Tensor
     size: torch.Tensor
 
-    def __init__(self, voxels: VoxelSpec, width: int) -> None:
+    def __init__(self, voxels: VoxelSpec, width: int, version: str) -> None:
         super().__init__()
         if voxels.range is None or voxels.axes != "yx" or tuple(voxels.features[:3]) != ("x", "y", "z"):
             raise ValueError("its voxels need a range, the axes yx, and features that start with x, y, z")
@@ -30,14 +36,19 @@ class PillarFeatures(nn.Module):
         self.register_buffer("size", torch.tensor(voxels.size[:2], dtype=torch.float64), persistent=False)
         # The authors subtract the unshifted mid-height from the shifted z, and their weights expect that.
         self.mid_height = (voxels.range[2] + voxels.range[5]) / 2
-        name = "reader.pfn_layers.shared_mlps"
-        self.linear = Linear(f"{name}.0", len(voxels.features) + 6, width, Norm(f"{name}.1", EPS))
+        self.version = version
+        inputs = len(voxels.features) + POSITION_FEATURES[version]
+        self.linear = Linear(f"{READER}.0", inputs, width, Norm(f"{READER}.1", EPS))
 
     def forward(self, points: torch.Tensor, rows: torch.Tensor, coords: torch.Tensor) -> torch.Tensor:
         shifted = points[:, :3] - self.corner
         centres = (coords[:, [2, 1]].to(points.dtype) + 0.5) * self.size
-        offsets = [shifted[:, :2] - centres[rows], shifted[:, 2:] - self.mid_height]
-        feats = self.linear(torch.cat([points, shifted, *offsets], dim=1))
+        offsets = shifted[:, :2] - centres[rows]
+        if self.version == "lts":
+            columns = [offsets, points]
+        else:
+            columns = [points, shifted, offsets, shifted[:, 2:] - self.mid_height]
+        feats = self.linear(torch.cat(columns, dim=1))
         pillars = feats.new_zeros((len(coords), feats.shape[1]))  # after ReLU, no maximum is below zero
         return pillars.scatter_reduce_(0, rows[:, None].expand_as(feats), feats, "amax")
 
@@ -70,19 +81,28 @@ def _plain_stages(widths: Sequence[int], blocks: Sequence[int]) -> Iterator[nn.M
 
 
 class PillarNet(Backbone):
+    known_checkpoints = KNOWN
+
     def __init__(
         self,
         voxels: VoxelSpec,
         blocks: Sequence[int] = (2, 2, 2, 2),
         widths: Sequence[int] = (32, 64, 128, 256, 256),
-        stem_relu: bool = True,  # the authors' later LTS code leaves this one out of the residual networks
+        version: str | None = None,  # the authors' code: `paper`, unless a checkpoint may as well be of their `lts`
+        stem_relu: bool | None = None,  # the paper's residual networks have this ReLU, and the LTS ones do not
         residual: bool = True,
     ) -> None:
         if len(blocks) != 4 or len(widths) != 5:
             raise ValueError("blocks needs four numbers and widths five")
+        if version not in (None, *POSITION_FEATURES):
+            raise ValueError("version is `paper` or `lts`")
         super().__init__(widths[0])
+        self.variant_known = version is not None or stem_relu is not None or not residual
+        self.paper_inputs = len(voxels.features) + POSITION_FEATURES["paper"]
+        if stem_relu is None:
+            stem_relu = version != "lts"
         self.widths = widths
-        self.point_encoder = PillarFeatures(voxels, widths[0])
+        self.point_encoder = PillarFeatures(voxels, widths[0], version or "paper")
         stages = _residual_stages(widths, blocks, stem_relu) if residual else _plain_stages(widths, blocks)
         self.stages = nn.ModuleList(stages)
         names = ("conv5", "conv5.3", "conv5.4") if residual else ("conv5.0", "conv5.1", "conv5.2")
@@ -92,6 +112,15 @@ class PillarNet(Backbone):
                 for name, before, stride in zip(names, (widths[3], widths[4], widths[4]), (2, 1, 1))
             )
         )
+
+    def check_variant(self, stored: Mapping[str, np.ndarray]) -> None:
+        """Only the shape of the pillar layer tells the two versions apart."""
+        inputs = {array.shape[-1] for name, array in stored.items() if name.endswith(f"{READER}.0.weight")}
+        if not self.variant_known and inputs != {self.paper_inputs}:
+            raise InputError(
+                "PillarNet and PillarNet-LTS save their encoders under the same names, and compute different outputs. "
+                "Say which trained this one in a workload file: `network: {version: paper}` or `{version: lts}`"
+            )
 
     def encode(self, x: SparseTensor) -> SparseTensor:
         for number, stage in enumerate(self.stages, start=1):

@@ -6,4 +6,5 @@ voxels:
   axes: yx
   features: [x, y, z, intensity, time_lag]
   pooling: none
+  arithmetic: float32
 input: {simulate: street32x10, sweeps: 10, rate_hz: 20, intensity_max: 255, usual_voxels: 84000}

@@ -1,37 +1,40 @@
-"""Reading the authors' checkpoints into our layout, without running any code that they hold."""
+"""Fitting a checkpoint's entries to a backbone, and converting them to our layout."""
 
 from __future__ import annotations
 
-import argparse
 import math
-import pickle
 import re
-import zipfile
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import Mapping
 
 import numpy as np
-import torch
 from torch import nn
 
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import load_arrays
+from sparsebench.worker.checkpoint_files import read_checkpoint, unwrapped
 from sparsebench.worker.layers import Backbone, DenseUp, Unit
+from sparsebench.worker.naming import Naming
 
 # Where spconv has kept a weight's output channels (K), kernel axes (RS) and input channels (C).
 SPCONV_LAYOUTS = ("KRSC", "RSCK", "RSKC")
-BOOKKEEPING = re.compile(r"num_batches_tracked$|^(optimizer|scheduler|epoch$|global_step$)")
+BOOKKEEPING = re.compile(r"num_batches_tracked$|^(optimizer|scheduler|epoch$|global_step$|n_averaged$)")
+
+
+class Misfit(InputError):
+    """The file's names or shapes are not this backbone's."""
 
 
 @dataclass(frozen=True)
 class Entry:
     key: str  # in our state dict
+    name: str  # in a checkpoint with the backbone's own names
     shape: tuple[int, ...]  # in our layout
     sparse: bool = False  # a sparse convolution's weight
     row: bool = False  # stored as (1, channels)
     swapped: bool = False  # stored as (in, out, ...)
+    optional: bool = False  # a bias before a norm, which some code bases leave out
 
     def stored_shape(self, layout: str) -> tuple[int, ...]:
         if self.swapped:
@@ -64,10 +67,23 @@ class Entry:
 def convert(backbone: Backbone, path: Path, prefix: str | None, layout: str | None) -> dict[str, np.ndarray]:
     """Return the backbone's state dict, filled from a checkpoint."""
     stored = read_checkpoint(path)
-    state = {key: value.numpy() for key, value in backbone.state_dict().items()}
-    styles = {style: _entries(backbone, style) for style in (backbone.checkpoint_style, *backbone.other_styles)}
-    style = max(styles, key=lambda style: max(_votes(stored, styles[style][0]).values(), default=0))
-    body, encoder = styles[style]
+    try:
+        weights = _fit(backbone, stored, prefix, layout)
+    except Misfit as misfit:
+        raise InputError(f"{misfit}. {_describe(stored, backbone.known_checkpoints)}") from None
+    backbone.check_variant(stored)
+    return {
+        key: np.ascontiguousarray(weights[key], value.numpy().dtype) if key in weights else value.numpy()
+        for key, value in backbone.state_dict().items()
+    }
+
+
+def _fit(
+    backbone: Backbone, stored: Mapping[str, np.ndarray], prefix: str | None, layout: str | None
+) -> dict[str, np.ndarray]:
+    namings = [Naming(backbone.checkpoint_style), *backbone.other_namings()]
+    naming = max(namings, key=lambda one: max(_votes(stored, _entries(backbone, one)[0]).values(), default=0))
+    body, encoder = _entries(backbone, naming)
     prefix = _find_prefix(stored, body, prefix)
     found = {prefix + name: entry for name, entry in body.items()}
     # A detector keeps its point encoder beside the backbone.
@@ -75,70 +91,24 @@ def convert(backbone: Backbone, path: Path, prefix: str | None, layout: str | No
     home = prefix if any(prefix + name in stored for name in encoder) else beside
     found.update({home + name: entry for name, entry in encoder.items()})
 
+    # A network that was built without these biases is ours with zeros. One that lacks only some is damaged.
+    biases = [name for name, entry in found.items() if entry.optional]
+    zeros = [] if any(name in stored for name in biases) else [found.pop(name) for name in biases]
+
     _refuse("is missing", [name for name in found if name not in stored])
     unused = tuple(prefix + start for start in backbone.unused_entries)
     spare = [name for name in stored if name.startswith(prefix) and name not in found and not name.startswith(unused)]
-    _refuse("is not used by this backbone", [name for name in spare if not BOOKKEEPING.search(name)])
-    layout = _find_layout(stored, found, style, layout)
-    _refuse("is not finite", [name for name in found if not np.isfinite(stored[name]).all()])
-    for name, entry in found.items():
-        state[entry.key] = np.ascontiguousarray(entry.to_ours(stored[name], layout), state[entry.key].dtype)
-    return state
+    _refuse("is not used by this backbone", [name for name in spare if not BOOKKEEPING.search(name[len(prefix) :])])
+    arrays = {name: naming.adapt(entry.name, stored[name]) for name, entry in found.items()}
+    layout = _find_layout(arrays, found, naming.style, layout)
+    _refuse("is not finite", [name for name in found if not np.isfinite(arrays[name]).all()], InputError)
+    weights = {entry.key: entry.to_ours(arrays[name], layout) for name, entry in found.items()}
+    return {**weights, **{entry.key: np.zeros(entry.shape) for entry in zeros}}
 
 
-def read_checkpoint(path: Path) -> dict[str, np.ndarray]:
-    """Every tensor in the file, under its path through nested dictionaries."""
-    try:
-        if path.suffix == ".npz":
-            return load_arrays(path)
-        with torch.serialization.safe_globals(_plain_data()):
-            return dict(_tensors(torch.load(path, map_location="cpu", weights_only=True), ""))
-    except (
-        pickle.UnpicklingError,
-        zipfile.BadZipFile,
-        RuntimeError,
-        EOFError,
-        ValueError,
-        LookupError,
-    ) as error:
-        code = re.search(r"GLOBAL (\S+)", str(error))
-        if code:
-            raise InputError(
-                f"it holds a pickled {code[1]}, and loading that could run code. "
-                "Save the state dict alone: torch.save(model.state_dict(), ...)"
-            ) from None
-        raise InputError("it is not a readable torch checkpoint or .npz of arrays; is it complete?") from None
-
-
-def _plain_data() -> list[Any]:
-    """Containers that training scripts put in checkpoints, which hold numbers and no code."""
-    rebuilders = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
-    renamed = [(function, f"numpy.core.multiarray.{function.__name__}") for function in rebuilders]  # type: ignore[union-attr]
-    dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
-    logs = [(_Discarded, name) for name in ("mmengine.logging.history_buffer.HistoryBuffer", "builtins.getattr")]
-    return [*rebuilders, *renamed, *dtypes, np.dtype, np.ndarray, argparse.Namespace, *logs]
-
-
-class _Discarded:
-    """Stands in for the training logs in mmengine's checkpoints, and for the getattr that fetches their methods."""
-
-    def __init__(self, *_: object) -> None:
-        pass
-
-
-def _tensors(value: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(value, torch.Tensor):
-        yield name, value.detach().float().numpy()
-    elif isinstance(value, np.ndarray) and value.dtype.kind == "f":
-        yield name, value
-    elif isinstance(value, Mapping):
-        for key, inner in value.items():
-            yield from _tensors(inner, f"{name}.{key}" if name else str(key))
-
-
-def _entries(backbone: Backbone, style: str) -> tuple[dict[str, Entry], dict[str, Entry]]:
-    """The entries of the backbone proper and of its point encoder, by the authors' names."""
-    minkowski, weight = style == "minkowski", "weight" if style == "spconv" else "kernel"
+def _entries(backbone: Backbone, naming: Naming) -> tuple[dict[str, Entry], dict[str, Entry]]:
+    """The entries of the backbone proper and of its point encoder, by their names in the checkpoint."""
+    minkowski, weight = naming.style == "minkowski", "weight" if naming.style == "spconv" else "kernel"
     modules: dict[str, nn.Module] = dict(backbone.named_modules())
     body: dict[str, Entry] = {}
     encoder: dict[str, Entry] = {}
@@ -146,18 +116,25 @@ def _entries(backbone: Backbone, style: str) -> tuple[dict[str, Entry], dict[str
         path, _, leaf = key.rpartition(".")
         if leaf == "num_batches_tracked":
             continue
-        owner, outer = modules[path], modules[path.rpartition(".")[0]]
-        name, entry = key, Entry(key, tuple(value.shape))
-        if isinstance(owner, Unit) and owner.sparse:
-            name = f"{backbone.name_in(style, owner.name)}.{weight if leaf == 'weight' else leaf}"
-            entry = Entry(key, entry.shape, sparse=leaf == "weight", row=minkowski)
-        elif isinstance(owner, Unit):
-            name = f"{backbone.name_in(style, owner.name)}.{leaf}"
-            entry = Entry(key, entry.shape, swapped=isinstance(owner, DenseUp) and leaf == "weight")
+        owner, outer, shape = modules[path], modules[path.rpartition(".")[0]], tuple(value.shape)
+        name, entry = key, Entry(key, key, shape)
+        if isinstance(owner, Unit):
+            sparse = owner.sparse and leaf == "weight"
+            name = f"{naming.rename(owner.name)}.{weight if sparse else leaf}"
+            entry = Entry(
+                key,
+                f"{owner.name}.{leaf}",
+                shape,
+                sparse=sparse,
+                row=owner.sparse and minkowski,
+                swapped=isinstance(owner, DenseUp) and leaf == "weight",
+                optional=leaf == "bias" and owner.norm_spec is not None,
+            )
         elif isinstance(outer, Unit) and outer.norm_spec:
             wrapped = ".bn" if minkowski and outer.sparse else ""
-            name = f"{backbone.name_in(style, outer.norm_spec.name)}{wrapped}.{leaf}"
-        (encoder if key.startswith("point_encoder.") else body)[name] = entry
+            name = f"{naming.rename(outer.norm_spec.name)}{wrapped}.{leaf}"
+            entry = Entry(key, f"{outer.norm_spec.name}.{leaf}", shape)
+        (encoder if key.startswith("point_encoder.") else body)[unwrapped(name)] = entry
     return body, encoder
 
 
@@ -172,18 +149,20 @@ def _votes(stored: Mapping[str, np.ndarray], entries: Mapping[str, Entry]) -> Co
 
 def _find_prefix(stored: Mapping[str, np.ndarray], entries: Mapping[str, Entry], given: str | None) -> str:
     if given is not None:
-        return given if not given or given.endswith(".") else f"{given}."
+        return unwrapped(given if not given or given.endswith(".") else f"{given}.")
     votes = _votes(stored, entries)
     if not votes:
-        raise InputError(
-            f"it has none of this backbone's entries, such as {next(iter(entries))}; is it another network's?"
+        raise Misfit(
+            f"it has none of this backbone's entries, such as {next(iter(entries))}, so it is another network's"
         )
     best = [prefix for prefix, count in votes.items() if count == max(votes.values())]
-    if len(best) > 1:
-        raise InputError(
-            f"it holds the backbone {len(best)} times, under {' and '.join(map(repr, best[:4]))}. "
-            "Choose one with `checkpoint: {prefix: ...}` in a workload file"
-        )
+    if len(best) > 1 and 2 * votes[best[0]] > len(entries):  # fewer are names that many networks share
+        first, *others = ([stored.get(prefix + name, np.empty(0)) for name in entries] for prefix in best)
+        if not all(all(map(np.array_equal, first, other)) for other in others):
+            raise InputError(
+                f"it holds the backbone {len(best)} times, under {' and '.join(map(repr, best[:4]))}. "
+                "Choose one with `checkpoint: {prefix: ...}` in a workload file"
+            )
     return best[0]
 
 
@@ -207,7 +186,19 @@ def _find_layout(stored: Mapping[str, np.ndarray], entries: Mapping[str, Entry],
     return closest
 
 
-def _refuse(fault: str, names: list[str]) -> None:
-    if names:
-        more = f" ({len(names) - 1} more: {', '.join(names[1:4])}{', ...' * (len(names) > 4)})" if names[1:] else ""
-        raise InputError(f"entry {names[0]} {fault}{more}")
+def _refuse(fault: str, names: list[str], kind: type[InputError] = Misfit) -> None:
+    if not names:
+        return
+    listed = [*names[1:4], "..."] if len(names) > 4 else names[1:]
+    more = f" ({len(names) - 1} more: {', '.join(listed)})" if listed else ""
+    raise kind(f"entry {names[0]} {fault}{more}")
+
+
+def _describe(stored: Mapping[str, np.ndarray], known: Mapping[str, str]) -> str:
+    """What the file seems to be, or else what it holds."""
+    for pattern, description in known.items():
+        if any(re.search(rf"(^|\.)(?:{pattern})$", name) for name in stored):
+            return f"The file seems to be {description}"
+    weights = [name for name, array in stored.items() if array.ndim > 1 and "optimizer" not in name] or list(stored)
+    examples = " to ".join(f"{name} {stored[name].shape}" for name in dict.fromkeys([weights[0], weights[-1]]))
+    return f"The file's weights run from {examples}"

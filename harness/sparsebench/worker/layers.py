@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Callable, ClassVar
+from typing import Any, Callable, ClassVar, Mapping
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
 from sparsebench.worker.adapter import Adapter, Compute
 from sparsebench.worker.geometry import Geometry, Layer, subm
+from sparsebench.worker.naming import Naming
 from sparsebench.worker.tensor import SparseTensor
 
 BAND_ROWS = 16
@@ -204,7 +206,7 @@ class Backbone(nn.Module):
     """
 
     checkpoint_style = "spconv"  # or "minkowski" or "torchsparse": the layout of the authors' checkpoints
-    other_styles: tuple[str, ...] = ()  # engines that the authors also save from, with the names of `name_in`
+    known_checkpoints: ClassVar[Mapping[str, str]] = {}  # a pattern for an entry's name: what holds such an entry
     unused_entries: tuple[str, ...] = ()  # beginnings of names that a checkpoint may hold to no purpose
     parts: tuple[str, ...] = ()  # stages to time apart, in order; `forward` calls `end_part` after each
 
@@ -215,9 +217,12 @@ class Backbone(nn.Module):
         self.point_encoder: Callable[[torch.Tensor, torch.Tensor, torch.Tensor], Any] | None = None
         self.end_part: Callable[[], None] = lambda: None
 
-    def name_in(self, style: str, name: str) -> str:
-        """What a checkpoint of one of `other_styles` calls the layer or norm `name`."""
-        return name
+    def other_namings(self) -> list[Naming]:
+        """Other code bases, or other engines of the authors', whose checkpoints hold this network."""
+        return []
+
+    def check_variant(self, stored: Mapping[str, np.ndarray]) -> None:
+        """Raise InputError if a checkpoint's entries fit several variants, and the workload does not say which."""
 
 
 def units(module: nn.Module) -> list[Unit]:
