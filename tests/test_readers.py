@@ -16,10 +16,11 @@ from pypcd4 import Encoding, PointCloud
 from sparsebench.common.errors import InputError
 from sparsebench.scans.cloud import Cloud
 from sparsebench.scans.paths import find_scans, label_file
+from sparsebench.scans.poses import read_poses
 from sparsebench.scans.positions import read_positions
 from sparsebench.scans.readers import read_scan
 from sparsebench.scans.sparsity import Sparsity, sparsity_by_stride
-from sparsebench.scans.sweeps import merge_sweeps, read_poses
+from sparsebench.scans.sweeps import merge_sweeps
 from sparsebench.simulator import simulate
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "scans"
@@ -77,7 +78,7 @@ def test_a_real_scan_of_another_layout_is_told_its_flags(name):
 def test_real_fifth_columns_are_a_ring_or_a_time_lag():
     sweep = read_scan(SAMPLES / "nuscenes_n015_sweep.pcd.bin")
     merged = read_scan(SAMPLES / "nuscenes_10sweeps_float16.bin", 5, "<f2")
-    assert (set(sweep.attributes), sweep.intensity_max) == ({"intensity", "ring"}, 255)
+    assert (set(sweep.attributes), sweep.intensity_range) == ({"intensity", "ring"}, (0, 255))
     assert merged.attributes["time_lag"].max() == pytest.approx(0.45, abs=0.01)
 
 
@@ -136,7 +137,7 @@ def test_kitti_in_map_coordinates_needs_no_flags(write, street):
 
 def test_nuscenes_rings_are_not_time_lags_even_in_a_dark_sweep(write, street):
     cloud = read_scan(write("sweep.pcd.bin", raw(street[:, :5] * [1, 1, 1, 0, 1])))
-    assert (cloud.format, cloud.intensity_max) == ("raw float32 x y z intensity ring", 255)
+    assert (cloud.format, cloud.intensity_range) == ("raw float32 x y z intensity ring", (0, 255))
     assert cloud.attributes["ring"].max() == 31
 
 
@@ -195,7 +196,7 @@ def test_each_format_keeps_map_coordinates_intensity_and_colour(tmp_path, street
     cloud = read_scan(save(tmp_path / name, xyz))
     assert np.abs(cloud.xyz - xyz).max() < 1e-6
     assert [cloud.attributes[key][-1] for key in ("intensity", *"rgb")] == pytest.approx([20, 1, 0.8, 0.6])
-    assert cloud.intensity_max == 255
+    assert cloud.intensity_range == (0, 255)
     assert all(values.dtype == np.float32 for values in cloud.attributes.values())
 
 

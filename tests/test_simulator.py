@@ -121,7 +121,8 @@ def test_a_seed_always_gives_the_same_frame_and_another_seed_another(preset):
 )
 def test_a_frame_has_its_data_sets_attributes(preset, attributes, intensity_max):
     cloud = frame(preset, 0)
-    assert (set(cloud.attributes), cloud.intensity_max) == (attributes, intensity_max)
+    assert set(cloud.attributes) == attributes
+    assert cloud.intensity_range == (intensity_max and (0, intensity_max))
     assert (cloud.xyz.dtype, cloud.labels.dtype) == (np.float64, np.int32)
     assert np.isfinite(cloud.xyz).all()
     assert cloud.labels.shape == (len(cloud.xyz),)

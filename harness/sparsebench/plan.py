@@ -131,7 +131,9 @@ def _as_step(workload: Workload) -> Workload:
 
 
 def with_flags(workload: Workload, request: Request) -> Workload:
-    given = request.model_dump(include={"columns", "dtype", "poses", "positions"}, exclude_none=True)
+    given = request.model_dump(include={"columns", "dtype", "topic", "poses", "positions"}, exclude_none=True)
+    if request.dataset is not None:
+        given["scan_dataset"] = request.dataset
     changes: dict[str, Any] = {"input": given | ({"scans": request.scan} if request.scan else {})}
     if request.weights is not None:
         changes["checkpoint"] = {"path": request.weights}

@@ -44,6 +44,8 @@ def pack(
     workload: options.Workloads = None,
     engine: options.Engines = None,
     scan: options.Scans = None,
+    dataset: options.Dataset = None,
+    topic: options.Topic = None,
     columns: options.Columns = None,
     dtype: options.Dtype = None,
     poses: options.Poses = None,

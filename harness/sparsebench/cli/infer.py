@@ -26,6 +26,8 @@ def infer(
     target: options.Target = "cpu",
     precision: options.Precision = "fp32",
     threads: options.Threads = None,
+    dataset: options.Dataset = None,
+    topic: options.Topic = None,
     columns: options.Columns = None,
     dtype: options.Dtype = None,
     poses: options.Poses = None,

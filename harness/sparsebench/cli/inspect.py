@@ -12,7 +12,9 @@ from sparsebench.cli import options
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A scan.")],
+    file: Annotated[Path, typer.Argument(help="A scan. Of a bag or a folder, the first is shown.")],
+    dataset: options.Dataset = None,
+    topic: options.Topic = None,
     columns: options.Columns = None,
     dtype: options.Dtype = None,
     voxel_size: Annotated[
@@ -24,13 +26,23 @@ def inspect(
 ) -> None:
     """Show what a scan holds, and its sparsity by stride."""
     from sparsebench.cli.tables import print_line, print_table
+    from sparsebench.config.input import Input
+    from sparsebench.config.schema import validated
     from sparsebench.config.workload import load_workload
     from sparsebench.inputs.inspection import describe, draw
-    from sparsebench.scans.readers import read_scan
+    from sparsebench.inputs.recording import find_recording, read_for_network
 
     chosen = load_workload(workload) if workload else None
-    cloud = read_scan(file.expanduser(), columns, dtype)
+    flags = {"scan_dataset": dataset, "topic": topic, "columns": columns, "dtype": dtype}
+    given = {key: value for key, value in flags.items() if value is not None}
+    own = chosen.input.model_dump(exclude={"poses"}) if chosen else {}
+    spec = validated(Input, {**own, **given, "scans": [str(file)]}, "the command line")
+    scans = find_recording(spec).scans
+    cloud = read_for_network(scans[0], spec)
     facts = describe(cloud, chosen, voxel_size)
+    facts["scans"] = len(scans)
+    if len(scans) > 1:
+        facts["notes"].insert(0, f"this is {scans[0].name}, the first of {len(scans):,} scans")
     if picture:
         draw(cloud, file.name, picture)
     if json:

@@ -10,14 +10,15 @@ FOLDERS = {
     "engines": "envs",
     "workloads": "workloads",
     "suites": "workloads/suites",
+    "datasets": "workloads/datasets",
     "targets": "profiles/targets",
 }
 
 
 def list_all(
-    kind: Annotated[str | None, typer.Argument(help="engines, workloads, suites or targets.")] = None,
+    kind: Annotated[str | None, typer.Argument(help="engines, workloads, suites, datasets or targets.")] = None,
 ) -> None:
-    """List the engines, workloads, suites and targets. Yours are included."""
+    """List the engines, workloads, suites, data sets and targets. Yours are included."""
     from sparsebench.common.errors import InputError
     from sparsebench.config.yaml_files import flattened, lineage, unknown
     from sparsebench.locations import BUNDLED, yaml_files

@@ -42,6 +42,8 @@ def segment_map(
     target: options.Target = "cpu",
     precision: options.Precision = "fp32",
     threads: options.Threads = None,
+    dataset: options.Dataset = None,
+    topic: options.Topic = None,
     columns: options.Columns = None,
     dtype: options.Dtype = None,
     poses: Annotated[str | None, Option(metavar="FILE", help="A pose for each file, to place it in the map.")] = None,

@@ -19,6 +19,10 @@ Scans = Annotated[
     list[str] | None,
     Option(metavar="PATH", help="A scan, a folder or a glob, in place of simulated frames; repeatable."),
 ]
+Dataset = Annotated[
+    str | None, Option(metavar="NAME", help="The data set whose conventions the scans follow, or its YAML file.")
+]
+Topic = Annotated[str | None, Option(metavar="NAME", help="The PointCloud2 topic, where a ROS bag has several.")]
 Columns = Annotated[int | None, Option(metavar="N", help="Numbers per point in a raw file.")]
 Dtype = Annotated[str | None, Option(metavar="TYPE", help="float16, float32 or float64: the numbers in a raw file.")]
 Poses = Annotated[str | None, Option(metavar="FILE", help="A pose for each scan, to merge sweeps with.")]

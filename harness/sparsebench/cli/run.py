@@ -25,6 +25,8 @@ def run(
     workload: options.Workloads = None,
     engine: options.Engines = None,
     scan: options.Scans = None,
+    dataset: options.Dataset = None,
+    topic: options.Topic = None,
     columns: options.Columns = None,
     dtype: options.Dtype = None,
     poses: options.Poses = None,

@@ -21,6 +21,8 @@ class Request(Strict):
     workload: OneOrMore[Text] = Field(default_factory=list)
     engine: OneOrMore[Text] = Field(default_factory=list)
     scan: OneOrMore[Text] = Field(default_factory=list)
+    dataset: Text | None = None
+    topic: Text | None = None
     columns: Annotated[int, Field(ge=3)] | None = None
     dtype: Text | None = None
     poses: Text | None = None

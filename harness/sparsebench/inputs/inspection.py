@@ -27,11 +27,12 @@ def describe(cloud: Cloud, workload: Workload | None, voxel_size: float | None) 
             spec = replace(spec, size=(voxel_size,) * 3)
         except ValueError as error:
             raise InputError(f"--voxel-size: {error}") from None
-    notes = [f"{cloud.dropped:,} non-finite points were dropped"] * bool(cloud.dropped)
+    notes = cloud.drop_notes
     if workload:
         points = prepare(cloud, workload)
         notes, voxels = points.notes, voxelise(points.xyz, points.feats, spec)
-        notes += [f"{voxels.outside:,} points are outside the range"] * bool(voxels.outside)
+        if voxels.outside:
+            notes.append(f"{voxels.outside:,} points are outside the range")
         notes += density_notes(workload, len(voxels.frame.coords))
     else:
         try:
@@ -43,9 +44,11 @@ def describe(cloud: Cloud, workload: Workload | None, voxel_size: float | None) 
         "format": cloud.format,
         "points": len(cloud.xyz),
         "dropped": cloud.dropped,
+        "no_returns": cloud.no_returns,
         "min_xyz": cloud.xyz.min(axis=0).tolist(),
         "max_xyz": cloud.xyz.max(axis=0).tolist(),
         "attributes": list(cloud.attributes),
+        "intensity_range": cloud.intensity_range,
         "labelled": cloud.labels is not None,
         "voxel_size": list(spec.size),
         "sparsity": [asdict(level) for level in sparsity_by_stride(voxels.frame.coords[:, 1:])] if voxels else [],

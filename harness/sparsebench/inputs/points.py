@@ -9,6 +9,7 @@ import numpy as np
 from sparsebench.common.errors import InputError
 from sparsebench.config.input import Input
 from sparsebench.config.workload import Workload
+from sparsebench.inputs.labels import NoScore, classes_of
 from sparsebench.scans.cloud import Cloud
 
 FAR_M = 10_000  # no sensor sees this far, and float32 steps by a millimetre here
@@ -25,12 +26,9 @@ class Points:
 
 
 def prepare(cloud: Cloud, workload: Workload) -> Points:
-    spec, notes = workload.input, list[str]()
-    if cloud.dropped:
-        notes.append(f"{cloud.dropped:,} non-finite points were dropped")
+    spec, notes = workload.input, cloud.drop_notes
     if spec.transform is not None:
-        matrix = np.array(spec.transform)
-        cloud = replace(cloud, xyz=cloud.xyz @ matrix[:3, :3].T + matrix[:3, 3])
+        cloud = cloud.moved(np.array(spec.transform))
     cloud = recentred(cloud, notes)
     if spec.submap_points and np.abs(cloud.xyz).max() > 1:
         cloud = _as_submap(cloud, spec.submap_points, notes)
@@ -43,7 +41,7 @@ def prepare(cloud: Cloud, workload: Workload) -> Points:
     for column, name in enumerate(workload.voxels.features):
         feats[:, column] = _feature(cloud, name, column, spec, notes)
     xyz = np.column_stack([cloud.xyz, _sweeps(cloud, spec, notes)]) if "t" in workload.voxels.axes else cloud.xyz
-    return Points(xyz, feats, _classes(cloud.labels, spec), list(dict.fromkeys(notes)))
+    return Points(xyz, feats, _classes(cloud, workload, notes), list(dict.fromkeys(notes)))
 
 
 def _sweeps(cloud: Cloud, spec: Input, notes: list[str]) -> np.ndarray:
@@ -91,14 +89,11 @@ def _feature(cloud: Cloud, name: str, column: int, spec: Input, notes: list[str]
             return have[name] - 0.5
         if "intensity" in have:
             notes.append("no colour in the scan: r, g and b are its intensity as grey")
-            return have["intensity"] / (cloud.intensity_max or 1) - 0.5
+            return _intensity_within(cloud, 1, []) - 0.5
     if name == "intensity" and name in have:
-        scale = spec.intensity_scale or spec.intensity_max / (cloud.intensity_max or spec.intensity_max)
-        if scale != 1:
-            notes.append(f"intensity multiplied by {scale:.4g}")
-        return have[name] * scale
+        return _intensity(cloud, spec, notes)
     if name in have:
-        return have[name]
+        return _as_loaded(have[name], name, spec, notes)
     if name not in FILLABLE:
         offered = ", ".join(dict.fromkeys(("x", "y", "z", "one", "random", *FILLABLE, *have)))
         raise InputError(f"voxels.features: the scan has no {name!r}; choose from {offered}")
@@ -106,8 +101,58 @@ def _feature(cloud: Cloud, name: str, column: int, spec: Input, notes: list[str]
     return 0.0
 
 
-def _classes(labels: np.ndarray | None, spec: Input) -> np.ndarray | None:
-    if labels is None or spec.label_map is None:
-        return labels
-    ids, places = np.unique(labels, return_inverse=True)
-    return np.array([spec.label_map.get(int(raw), -1) for raw in ids], np.int32)[places]
+def _intensity(cloud: Cloud, spec: Input, notes: list[str]) -> np.ndarray:
+    stored, network = cloud.attributes["intensity"], spec.trained_on
+    if spec.intensity_scale:
+        return _multiplied(stored, spec.intensity_scale, notes)
+    expected = network.intensity if network else None
+    if expected is None or (expected == "unbounded" and cloud.intensity_range != "unbounded"):
+        return _intensity_within(cloud, spec.intensity_max, notes)
+    if isinstance(expected, str):
+        return _multiplied(_as_loaded(stored, "intensity", spec, notes), spec.intensity_max, notes)
+    low = expected[0] if spec.intensity_max == expected[1] else 0
+    return _as_loaded(low + _intensity_within(cloud, spec.intensity_max - low, notes), "intensity", spec, notes)
+
+
+def _intensity_within(cloud: Cloud, highest: float, notes: list[str]) -> np.ndarray:
+    """From the scan's range to one from 0 to `highest`."""
+    stored, scale = cloud.attributes["intensity"], cloud.intensity_range
+    if scale is None:
+        low, middle, high = np.percentile(stored, [1, 50, 99])
+        raise InputError(
+            f"its intensities show no known range: most lie from {low:.4g} to {high:.4g}, around {middle:.4g}. Give "
+            "their data set with --dataset (`sparsebench list datasets`), or a YAML file with `intensity: [LOW, HIGH]`"
+        )
+    if isinstance(scale, str):
+        notes.append("intensity has no upper bound: its tanh is used")
+        return _multiplied(np.tanh(stored), highest, notes)
+    if scale[0]:
+        notes.append(f"intensity counted from {scale[0]:g}")
+        stored = stored - scale[0]
+    return _multiplied(stored, highest / (scale[1] - scale[0]), notes)
+
+
+def _multiplied(intensity: np.ndarray, factor: float, notes: list[str]) -> np.ndarray:
+    if factor != 1:
+        notes.append(f"intensity multiplied by {factor:.4g}")
+    return intensity * factor
+
+
+def _as_loaded(values: np.ndarray, name: str, spec: Input, notes: list[str]) -> np.ndarray:
+    """As the loader of the network's data set passes a column on."""
+    network = spec.trained_on
+    if network is None or name not in network.tanh:
+        return values
+    notes.append(f"the feature is tanh({name}), as for {network.name}")
+    return np.tanh(values)
+
+
+def _classes(cloud: Cloud, workload: Workload, notes: list[str]) -> np.ndarray | None:
+    if cloud.labels is None:
+        return None
+    try:
+        return classes_of(cloud, cloud.labels, workload)
+    except NoScore as reason:
+        if workload.task and workload.task.kind == "segmentation":
+            notes.append(f"no mIoU: {reason}")
+        return None

@@ -11,20 +11,20 @@ from sparsebench.common.errors import InputError
 from sparsebench.config.input import Input
 from sparsebench.config.schema import Strict
 from sparsebench.config.workload import Workload
-from sparsebench.digests import digest, file_digest
+from sparsebench.digests import digest
+from sparsebench.inputs.recording import Recording, Scan, conventions, find_recording, read_for_network, scan_digest
 from sparsebench.scans.cloud import Cloud
-from sparsebench.scans.limits import reading
-from sparsebench.scans.paths import find_scans, label_file, scan_name
+from sparsebench.scans.limits import explained
+from sparsebench.scans.paths import scan_name
 from sparsebench.scans.positions import read_positions
-from sparsebench.scans.readers import read_scan
-from sparsebench.scans.sweeps import merge_sweeps, read_poses
+from sparsebench.scans.sweeps import merge_sweeps
 from sparsebench.simulator import simulate
 
 
 class Sample(Strict):
     name: str
     seed: int = 0
-    files: list[str] = Field(default_factory=list)  # oldest sweep first
+    files: list[Scan] = Field(default_factory=list)  # oldest sweep first
     poses: list[list[list[float]]] = Field(default_factory=list)
     times: list[float] = Field(default_factory=list)
     position: tuple[float, float] | None = None
@@ -43,47 +43,42 @@ class Source(Strict):
 def find_source(workload: Workload, frames: int, batch: int) -> Source:
     spec = workload.input
     if not spec.scans:
-        if spec.poses or spec.positions:
-            raise InputError("poses and positions describe scans: give those with --scan")
+        if spec.poses or spec.positions or spec.scan_dataset or spec.topic:
+            raise InputError("--poses, --positions, --dataset and --topic describe scans: give those with --scan")
         samples = [Sample(name=f"{spec.simulate} seed {seed}", seed=seed) for seed in range(frames * batch)]
-        return Source(frames=_batched(samples, batch), available=None, content=digest(samples))
-    paths = find_scans(spec.scans)
-    for path in paths:
-        with reading(path, "a scan"):  # refuses an empty or oversized file, used or not
-            pass
-    candidates = _candidates(paths, spec)
+        return Source(frames=_batched(samples, batch), available=None, content=digest(samples, spec.trained_on))
+    recording = find_recording(spec)
+    candidates = _candidates(recording, spec)
     count = max(1, min(frames, len(candidates) // batch)) * batch
     # Spread over the whole drive; a batch larger than the scans repeats them.
     picks = np.linspace(0, len(candidates) - 1, count).round() if count <= len(candidates) else np.arange(count)
     samples = [candidates[int(pick) % len(candidates)] for pick in picks]
-    used = [Path(file) for sample in samples for file in sample.files]
-    hashes = {path: [file_digest(file) for file in (path, label_file(path)) if file] for path in set(used)}
-    content = digest([s.model_dump(exclude={"files"}) for s in samples], [hashes[path] for path in used])
-    return Source(frames=_batched(samples, batch), available=len(paths), content=content)
+    used = [scan for sample in samples for scan in sample.files]
+    hashes = {scan: scan_digest(scan, spec) for scan in set(used)}
+    described = [sample.model_dump(exclude={"files"}) for sample in samples]
+    content = digest(described, [hashes[scan] for scan in used], conventions(spec))
+    return Source(frames=_batched(samples, batch), available=len(recording.scans), content=content)
 
 
 def _batched(samples: list[Sample], batch: int) -> list[list[Sample]]:
     return [samples[start : start + batch] for start in range(0, len(samples), batch)]
 
 
-def _candidates(paths: list[Path], spec: Input) -> list[Sample]:
-    files = [str(path.absolute()) for path in paths]
-    if spec.poses is None:
-        samples = [Sample(name=path.name, files=[file]) for path, file in zip(paths, files, strict=True)]
+def _candidates(recording: Recording, spec: Input) -> list[Sample]:
+    scans, poses = recording.scans, recording.poses
+    if poses is None:
+        samples = [Sample(name=scan.name, files=[scan]) for scan in scans]
     else:
-        poses = read_poses(Path(spec.poses).expanduser())
-        if len(poses.matrices) != len(paths):
-            raise InputError(f"{spec.poses} has {len(poses.matrices)} poses for {len(paths)} scans; give one per scan")
-        times = np.arange(len(paths)) / spec.rate_hz if poses.times is None else poses.times
-        sweeps = min(spec.sweeps, len(paths))
-        windows = [slice(end - sweeps, end) for end in range(sweeps, len(paths) + 1)]
+        sweeps = min(spec.sweeps, len(scans))
+        stated = spec.scans_from
+        dataset = stated or spec.trained_on
+        times = np.zeros(len(scans))
+        if sweeps > 1:
+            with explained(Path(str(spec.poses)), "a table of poses"):
+                times = poses.seconds(stated.rate_hz if stated else spec.rate_hz, dataset.time_unit if dataset else "s")
+        windows = [slice(end - sweeps, end) for end in range(sweeps, len(scans) + 1)]
         samples = [
-            Sample(
-                name=paths[w][-1].name,
-                files=files[w],
-                poses=poses.matrices[w].tolist(),
-                times=times[w].tolist(),
-            )
+            Sample(name=scans[w][-1].name, files=scans[w], poses=poses.matrices[w].tolist(), times=times[w].tolist())
             for w in windows
         ]
     if spec.positions is None:
@@ -102,5 +97,9 @@ def _position(sample: Sample, positions: dict[str, tuple[float, float]], spec: I
 def load_cloud(sample: Sample, spec: Input) -> Cloud:
     if not sample.files:
         return simulate(spec.simulate, sample.seed)
-    clouds = [read_scan(Path(file), spec.columns, spec.dtype) for file in sample.files]
-    return merge_sweeps(clouds, np.array(sample.poses), np.array(sample.times)) if sample.poses else clouds[0]
+    clouds = [read_for_network(scan, spec) for scan in sample.files]
+    if not sample.poses:
+        return clouds[0]
+    datasets = filter(None, (clouds[-1].dataset, spec.trained_on))
+    ego = next((dataset.ego_returns for dataset in datasets if dataset.ego_returns), None)
+    return merge_sweeps(clouds, np.array(sample.poses), np.array(sample.times), ego)

@@ -126,7 +126,8 @@ def _fill(source: MapSource, workload: Workload, tiling: Tiling, directory: Path
             _append(points, tiling, directory, counts)
         seconds += time.perf_counter() - start
     assert origin is not None
-    notes += [f"{dropped:,} points are not finite: their label is -1, and a .ply leaves them out"] * bool(dropped)
+    if dropped:
+        notes.append(f"{dropped:,} points are not finite, or no return: their label is -1, and a .ply leaves them out")
     tiles = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     notes = list(dict.fromkeys(notes))
     return Index(tiles=tiles, origin=origin, reach_m=reach_m, notes=notes, seconds=seconds, peak_mb=system.peak_mb())

@@ -14,6 +14,7 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
 from sparsebench.maps.bins import Bins
 from sparsebench.maps.tiling import Tile, around
+from sparsebench.scans.paths import MAP_COMMENT
 
 LABELLED = np.dtype([("label", "<i4"), ("confidence", "<f4")])
 VERTEX = np.dtype([("x", "<f8"), ("y", "<f8"), ("z", "<f8"), *LABELLED.descr])
@@ -75,4 +76,4 @@ def write(output: Path, labels: np.ndarray, bins: Bins) -> None:
             own = labels[points["number"]]
             columns = *(points["xyz"] + bins.index.origin).T, own["label"], own["confidence"]
             vertices[points["number"]] = np.rec.fromarrays(columns, VERTEX)
-        PlyData([PlyElement.describe(vertices, "vertex")], byte_order="<").write(file)
+        PlyData([PlyElement.describe(vertices, "vertex")], byte_order="<", comments=[MAP_COMMENT]).write(file)

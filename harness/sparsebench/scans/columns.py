@@ -1,4 +1,4 @@
-"""Turns a file's columns, named or not, into a Cloud."""
+"""Turns a file's named columns into a Cloud."""
 
 import re
 from collections.abc import Iterable
@@ -9,27 +9,30 @@ import numpy as np
 from sparsebench.common.errors import InputError
 from sparsebench.scans.cloud import Cloud
 from sparsebench.scans.limits import check_point_count
+from sparsebench.scans.units import metres_in, per_second, split_unit
 
 SPELLINGS = {
     "x": ("easting", "points:0", "points_m_xyz:0"),
     "y": ("northing", "points:1", "points_m_xyz:1"),
     "z": ("height", "elevation", "altitude", "points:2", "points_m_xyz:2"),
-    "intensity": ("i", "scalar_intensity", "reflectance", "remission", "reflectivity"),
+    "intensity": ("i", "reflectance", "remission", "reflectivity", "intensities"),
     "time_lag": ("timelag", "lag"),
     "ring": ("laser_number", "laser_id"),
-    "r": ("red", "diffuse_red"),
-    "g": ("green", "diffuse_green"),
-    "b": ("blue", "diffuse_blue"),
+    "r": ("red", "diffuse_red", "rf"),
+    "g": ("green", "diffuse_green", "gf"),
+    "b": ("blue", "diffuse_blue", "bf"),
     "elongation": (),
-    "label": ("labels", "scalar_label"),
+    "label": ("labels",),
 }
 # Past this width, as in Gaussian splats, unknown columns would cost more memory than the cloud itself.
 MAX_COLUMNS_KEPT = 16
+BYTE = (0.0, 255.0)
 
 
 def plain_name(name: str) -> str:
-    """`//X`, `"x (m)"` and `Time lag [s]` become `x`, `x` and `time_lag`."""
-    return re.sub(r"[\s-]+", "_", re.sub(r"[(\[].*[)\]]", "", name).strip("#/%\"' \t").lower())
+    """`//X`, `"x (m)"`, `Time lag [s]` and CloudCompare's `scalar_Label` become `x`, `x`, `time_lag` and `label`."""
+    bare, _ = split_unit(name.strip("#/%\"' \t"))
+    return re.sub(r"[\s-]+", "_", bare.strip().lower()).removeprefix("scalar_")
 
 
 def canonical_names(names: Iterable[str]) -> list[str]:
@@ -47,74 +50,74 @@ def canonical_names(names: Iterable[str]) -> list[str]:
     return plain
 
 
-def name_columns(table: np.ndarray, has_ring: bool = False) -> dict[str, np.ndarray]:
-    """Name the columns of an (N, 3 or more) table that has no header, by what they hold."""
-    extra = table[:: len(table) // 2000 | 1, 3:].astype(np.float64)
-    names = ["x", "y", "z", *_name_extras(extra[np.isfinite(extra).all(axis=1)], has_ring)]
-    names += [f"column{number + 1}" for number in range(len(names), table.shape[1])]
-    return dict(zip(names, table.T, strict=True))
+def record_columns(records: np.ndarray) -> dict[str, np.ndarray]:
+    """The fields of a structured array, with the packed colour of PCL and ROS taken apart."""
+    columns = {name: records[name] for name in records.dtype.names or ()}
+    for name in ("rgb", "rgba"):
+        if name in columns and columns[name].itemsize == 4 and columns[name].ndim == 1:
+            packed = columns.pop(name)
+            blue, green, red, _ = packed.astype(packed.dtype.newbyteorder("<")).view(np.uint8).reshape(-1, 4).T
+            columns |= {"r": red, "g": green, "b": blue}
+    return columns
 
 
-def _name_extras(extra: np.ndarray, has_ring: bool) -> list[str]:
-    width = extra.shape[1]
-    if width < 2 or len(extra) == 0:
-        return ["intensity"][:width]
-    if width == 2:
-        fifth = extra[:, 1]
-        if is_index(fifth).all() and (has_ring or fifth.max() > 1):
-            return ["intensity", "ring"]
-        one_for_each_sweep = len(np.unique(fifth)) <= 64 and np.abs(fifth).max() <= 10
-        return ["intensity", "time_lag"] if one_for_each_sweep else ["intensity"]
-    if np.allclose(np.linalg.norm(extra[:, :3], axis=1), 1, atol=0.01) and extra[:, :3].min() < 0:
-        return ["nx", "ny", "nz"]
-    # Colour may follow the coordinates or an intensity. Its channels agree more than other columns do.
-    triples = {start: extra[:, start : start + 3] for start in range(min(width - 2, 2))}
-    colours = {start: np.ptp(rgb, axis=1).mean() for start, rgb in triples.items() if _is_colour(rgb)}
-    if not colours:
-        return ["intensity"]
-    return ["intensity"] * min(colours, key=colours.__getitem__) + ["r", "g", "b"]
+def build_cloud(columns: dict[str, np.ndarray], description: str, metres: float = 1) -> Cloud:
+    """Copy equally long columns, leaving out the rows that are no measurement.
 
-
-def is_index(values: np.ndarray) -> np.ndarray:
-    return (values >= 0) & (values == np.floor(values))
-
-
-def _is_colour(rgb: np.ndarray) -> bool:
-    return bool(((rgb >= 0) & (rgb <= 1)).all() or (is_index(rgb) & (rgb <= 65535)).all())
-
-
-def build_cloud(columns: dict[str, np.ndarray], description: str) -> Cloud:
-    """Copy equally long columns, leaving out the points whose x, y or z is not finite."""
-    named = dict(zip(canonical_names(columns), columns.values(), strict=True))
+    `metres` is the coordinates' unit, unless their names state one.
+    """
+    headings = dict(zip(canonical_names(columns), columns, strict=True))
+    named = {name: columns[heading] for name, heading in headings.items()}
     total = len(named["x"])
     check_point_count(total)
     if total == 0:
         raise InputError("holds no points. Export it again.")
     xyz = np.empty((total, 3), order="F")  # all that follows works axis by axis
-    finite = np.ones(total, bool)
+    finite, at_origin = np.ones(total, bool), np.ones(total, bool)
     for position, axis in enumerate("xyz"):
         xyz[:, position] = named.pop(axis)
+        if (unit := metres_in(headings[axis], metres)) != 1:
+            xyz[:, position] *= unit
         finite &= np.isfinite(xyz[:, position])
-    kept = int(np.count_nonzero(finite))
-    if kept == 0:
-        raise InputError(f"none of its {total:,} points has a finite x, y and z. Export it again.")
+        at_origin &= xyz[:, position] == 0
 
     numeric = {
         name: values
         for name, values in named.items()
         if values.ndim == 1 and values.dtype.kind in "fiub" and (name in SPELLINGS or len(columns) <= MAX_COLUMNS_KEPT)
     }
-    labels = np.nan_to_num(numeric.pop("label")).astype(np.int32) if "label" in numeric else None
+    no_returns = _count_no_returns(at_origin, numeric)
+    kept = finite & ~at_origin if no_returns else finite
+    if not kept.any():
+        if no_returns:
+            raise InputError(f"is empty: its {no_returns:,} points are all (0, 0, 0), for no return. Leave it out.")
+        raise InputError(f"none of its {total:,} points has a finite x, y and z. Export it again.")
+
+    labels = np.nan_to_num(numeric.pop("label"), nan=-1).astype(np.int32) if "label" in numeric else None
     attributes = {name: _as_feature(values) for name, values in numeric.items()}
-    colour = [name for name in "rgb" if name in numeric]
-    if colour:
-        scale = max(_full_scale(attributes[name], numeric[name].dtype) for name in colour)
-        attributes |= {name: np.clip(attributes[name] / np.float32(scale), 0, 1) for name in colour}
-    intensity_max = None
-    if "intensity" in numeric:
-        intensity_max = _full_scale(attributes["intensity"], numeric["intensity"].dtype)
-    cloud = Cloud(xyz, attributes, labels, description, total - kept, intensity_max)
-    return cloud if kept == total else replace(cloud.select(finite), gaps=np.flatnonzero(~finite))
+    if "time_lag" in attributes:
+        attributes["time_lag"] /= per_second(headings["time_lag"]) or 1
+    # Only a byte states its range. A 16-bit field does not: many writers put 8-bit values in it.
+    in_bytes = {name for name, values in numeric.items() if values.dtype == np.uint8}
+    cloud = Cloud(
+        xyz,
+        attributes,
+        labels,
+        description,
+        dropped=total - int(np.count_nonzero(kept)),
+        no_returns=no_returns,
+        intensity_range=BYTE if "intensity" in in_bytes else None,
+        colour_range=BYTE if "r" in in_bytes else None,
+    )
+    return replace(cloud.select(kept), gaps=np.flatnonzero(~kept)) if cloud.dropped else cloud
+
+
+def _count_no_returns(at_origin: np.ndarray, columns: dict[str, np.ndarray]) -> int:
+    """A model or a survey may well have one point at its origin. It has no ring, and no intensity of 0."""
+    count = int(np.count_nonzero(at_origin))
+    if count == 1 and "ring" not in columns:
+        return int("intensity" in columns and not columns["intensity"][at_origin].any())
+    return count
 
 
 def _as_feature(values: np.ndarray) -> np.ndarray:
@@ -122,9 +125,3 @@ def _as_feature(values: np.ndarray) -> np.ndarray:
     # One NaN would spread through a network to every output that it can reach.
     feature[~np.isfinite(feature)] = 0
     return feature
-
-
-def _full_scale(values: np.ndarray, stored_as: np.dtype) -> float:
-    # A 16-bit field says nothing: many writers put 8-bit values in it.
-    largest = 255 if stored_as == np.uint8 else values.max()
-    return 1.0 if largest <= 1 else 255.0 if largest <= 255 else 65535.0

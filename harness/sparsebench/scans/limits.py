@@ -13,9 +13,16 @@ MAX_POINTS = 50_000_000
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
-    """Check the file, then turn whatever goes wrong inside into one InputError that names it."""
-    try:
+    """For a file that is read whole: check it first."""
+    with explained(path, kind):
         _check_file(path)
+        yield
+
+
+@contextmanager
+def explained(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever goes wrong inside into one InputError that names the file."""
+    try:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -9,6 +9,7 @@ from sparsebench.scans.columns import plain_name
 from sparsebench.scans.limits import reading
 from sparsebench.scans.paths import scan_name
 from sparsebench.scans.text import read_table
+from sparsebench.scans.units import metres_in
 
 NAME_COLUMNS = ("file", "filename", "file_name", "scan", "name", "timestamp")
 POSITION_COLUMNS = (("northing", "easting"), ("x", "y"))
@@ -18,13 +19,14 @@ def read_positions(path: Path) -> dict[str, tuple[float, float]]:
     """(northing, easting) or (x, y), by the scan's file name without its endings."""
     with reading(path, "a table of positions"):
         table = read_table(path, least_numbers=2, as_text=True)
-        header = [plain_name(name) for name in table.header or ()]
+        headings = table.header or []
+        header = [plain_name(name) for name in headings]
         key = next((name for name in NAME_COLUMNS if name in header), None)
         axes = next((pair for pair in POSITION_COLUMNS if set(pair) <= set(header)), None)
         if key is None or axes is None:
             raise InputError("needs the header timestamp,northing,easting or file,x,y. Add it as line 1.")
         names = table.rows[header.index(key)].fillna("")
-        first, second = (table.numbers(header.index(axis)) for axis in axes)
+        first, second = (table.numbers(place) * metres_in(headings[place]) for place in map(header.index, axes))
         positions: dict[str, tuple[float, float]] = {}
         for row, (text, a, b) in enumerate(zip(names, first, second, strict=True), start=1):
             name, position = scan_name(text.strip()), (float(a), float(b))

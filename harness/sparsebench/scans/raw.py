@@ -1,10 +1,10 @@
-"""Headerless rows of little-endian floats: KITTI, nuScenes, PointNetVLAD, or what the flags describe.
+"""Headerless rows of little-endian floats, as a data set or the flags describe them.
 
-Only those three layouts are read unasked, and only when the values bear them out.
+Unasked, only the layouts of KITTI, PointNetVLAD and a data set that is expected or unmistakable are read, and only
+when the values bear them out.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,8 +12,8 @@ import numpy as np
 
 from sparsebench.common.errors import InputError
 from sparsebench.scans.cloud import Cloud
-from sparsebench.scans.columns import build_cloud, is_index, name_columns
 from sparsebench.scans.evidence import COLUMN_COUNTS, ORDERLY, Reading, examine
+from sparsebench.scans.layouts import Layout, datasets_with, is_index, table_cloud
 from sparsebench.scans.limits import check_point_count
 from sparsebench.scans.paths import label_file
 
@@ -30,6 +30,7 @@ SIGNATURES = {
 # In a smaller file, mantissa bits can pass for orderly numbers by luck.
 ENOUGH_BYTES = 256
 SUBMAP_VALUES = 4096 * 3
+KITTI_WIDTH = 4
 
 
 def parse_dtype(spelling: str) -> str:
@@ -42,24 +43,30 @@ def parse_dtype(spelling: str) -> str:
     return dtype.name
 
 
-def read_raw(path: Path, columns: int | None, dtype: str | None) -> Cloud:
+def read_raw(path: Path, layout: Layout) -> Cloud:
     data = np.asarray(np.memmap(path, np.uint8, "r"))
     _refuse_other_formats(data[:512].tobytes())
-    nuscenes = path.name.lower().endswith(".pcd.bin")
-    columns, dtype = _settle_layout(data, columns, dtype, 5 if nuscenes else 4)
+    columns, dtype = _layout_of(data, path, layout)
     table = _view(data, dtype).reshape(-1, columns)
     check_point_count(len(table))
-    named = name_columns(table, has_ring=nuscenes)
-    description = f"raw {dtype} {' '.join(named)}"
-    if labels := label_file(path):
-        named["label"] = _read_labels(labels, len(table))
-    cloud = build_cloud(named, description)
-    # A dark nuScenes sweep is still on the scale of 255.
-    return replace(cloud, intensity_max=255.0) if nuscenes and _whole_intensities(cloud) else cloud
+    labels = label_file(path)
+    return table_cloud(table, path, layout, f"raw {dtype}", _read_labels(labels, len(table)) if labels else None)
 
 
-def _whole_intensities(cloud: Cloud) -> bool:
-    return cloud.intensity_max == 1 and bool(is_index(cloud.attributes["intensity"]).all())
+def _layout_of(data: np.ndarray, path: Path, layout: Layout) -> tuple[int, str]:
+    columns, dtype = layout.columns, layout.dtype
+    if layout.dataset and layout.dataset.columns:
+        return _settle_layout(data, columns or len(layout.dataset.columns), dtype or layout.dataset.dtype, KITTI_WIDTH)
+    expected = next(iter(layout.candidates(path)), None)
+    if expected:
+        try:
+            own_type = None if expected.dtype == "float32" else expected.dtype
+            return _settle_layout(data, columns, dtype or own_type, len(expected.columns))
+        except InputError:
+            # The workload's data set is only likely, but a name such as .pcd.bin is a statement.
+            if expected.ending != path.suffix.lower():
+                raise
+    return _settle_layout(data, columns, dtype, KITTI_WIDTH)
 
 
 def _view(data: np.ndarray, dtype: str) -> np.ndarray:
@@ -143,7 +150,9 @@ def _advice(found: Reading, size: int) -> str:
     if not fitting:
         return "Copy the file again if it was cut short. If it is whole, give --columns and --dtype."
     flags = ", or ".join(f"--columns {count} --dtype {found.dtype}" for count in fitting[:4])
-    return f"It would fit {flags}. Give the layout that it was written in."
+    datasets = datasets_with(fitting[0]) if len(fitting) == 1 and found.dtype == "float32" else ""
+    advice = f"It would fit {flags}. Give the layout that it was written in"
+    return f"{advice}, or its data set: {datasets}." if datasets else f"{advice}."
 
 
 def _read_labels(path: Path, points: int) -> np.ndarray:

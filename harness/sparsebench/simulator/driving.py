@@ -88,5 +88,5 @@ def record_sweep(drive: Drive, scene: np.ndarray, pose: np.ndarray, rng: np.rand
         world,
         xyz=(world.xyz - pose[:3, 3]) @ pose[:3, :3],
         attributes={name: values.astype(np.float32) for name, values in attributes.items()},
-        intensity_max=float(drive.intensity_max),
+        intensity_range=(0, drive.intensity_max),
     )

@@ -45,7 +45,7 @@ def record_room(rng: np.random.Generator) -> Cloud:
     xyz, solid = xyz[kept] + rng.normal(0, CAMERA.noise_m, (POINTS, 3)), solid[kept]
     colour = rng.uniform(0.15, 0.85, (3, len(scene)))[:, solid] + rng.normal(0, 0.03, (3, POINTS))
     attributes = dict(zip("rgb", np.clip(colour, 0, 1).astype(np.float32), strict=True))
-    return Cloud(xyz, attributes, scene["label"][solid])
+    return Cloud(xyz, attributes, scene["label"][solid], labels_are_classes=True)
 
 
 def _shell(half: np.ndarray) -> list[np.ndarray]:

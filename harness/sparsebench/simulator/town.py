@@ -39,4 +39,4 @@ def _stretch(number: int) -> Cloud:
     street, along = divmod(number, STRETCHES_IN_A_STREET)
     xyz[:, :2] += np.multiply((along, street), STRETCH_M)
     intensity = np.concatenate([sweep.attributes["intensity"] for sweep in sweeps])
-    return Cloud(xyz, {"intensity": intensity}, format="simulated map", intensity_max=1.0).select(outwards)
+    return Cloud(xyz, {"intensity": intensity}, format="simulated map", intensity_range=(0, 1)).select(outwards)
