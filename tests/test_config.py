@@ -1,5 +1,7 @@
 """Files as people write them work, or get a message that names the key."""
 
+import time
+
 import pytest
 
 from sparsebench.common.errors import InputError
@@ -7,6 +9,7 @@ from sparsebench.config.engine import load_engine
 from sparsebench.config.request import Request
 from sparsebench.config.target import load_target
 from sparsebench.config.workload import load_workload
+from sparsebench.config.yaml_files import read_yaml
 from sparsebench.locations import yaml_files
 from sparsebench.plan import make_plan
 
@@ -58,6 +61,72 @@ def test_a_faulty_workload_gets_a_message_that_names_the_cause(here, text, messa
     here.write("workloads/mine.yaml", text)
     with pytest.raises(InputError, match=message):
         make_plan(Request(workload=["mine"]))
+
+
+def nested(first, repeated, levels):
+    """Each value is made of aliases of the one before it."""
+    lines = [f"v{i + 1}: &v{i + 1} {repeated.replace('*', f'*v{i}')}" for i in range(levels)]
+    return "\n".join([f"v0: &v0 {first}", *lines])
+
+
+HOSTILE = {
+    "aliases": (nested("[1, 1]", "[*, *, *, *, *, *, *, *, *]", 9), "line 6: .*at most 50,000 values"),
+    "merges": (nested("{a: 1}", "{<<: [*, *, *, *, *, *, *, *, *]}", 9), "at most 50,000 values"),
+    "aliased text": (nested("x" * 100_000, "[*, *, *, *]", 3), "1,000,000 characters"),
+    "many values": ("a: [" + "1," * 400_000 + "]", "at most 50,000 values"),
+    "large": ("# " + "x" * 1_000_000, "at most 1,000,000 bytes"),
+    "recursion": ("network: &a {widths: *a}", r"line 1: \*a must come after"),
+    "merged into itself": ("network: &a {<<: *a}", r"\*a must come after"),
+    "deep": ("a: " + "[" * 400_000 + "]" * 400_000, "at most 32 deep"),
+    "deep blocks": ("a:\n" + "- " * 2000 + "1", "at most 32 deep"),
+    "deep aliases": (nested("[1]", "[*]", 40), "line 32: .*at most 32 deep"),
+    "date": ("title: 2026-13-45", "line 1: 2026-13-45 is not a valid date.*quotes"),
+    "time": ("title: 2026-01-01 10:00:00 +99", "not a valid date"),
+    "long number": ("a: " + "9" * 5000, "at most 20 digits"),
+    "long hexadecimal": ("a: 0x" + "f" * 5000, "at most 20 digits"),
+    "no digits": ("a: 0x_", "not a valid number"),
+    "infinite": ("network: {a: .inf}", "not a finite number"),
+    "empty number": ('a: !!float ""', "not a valid number"),
+    "tagged number": ("a: !!int many", "many is not a valid number"),
+    "tagged boolean": ("a: !!bool maybe", "the tag !!bool"),
+    "bytes": ("network: {a: !!binary /w==}", "the tag !!binary"),
+    "set": ("network: {a: !!set {b}}", "the tag !!set"),
+    "python": ("a: !!python/tuple [1]", "the tag !!python/tuple"),
+    "list for a key": ("? [a]\n: 1", "a key must be a name"),
+    "key twice": ('network: {1: a, "1": b}', "the key 1 is given twice"),
+    "null character": ('extends: "a\\0.yaml"', "may not hold the character"),
+    "half a character": ('title: "\\ud800"', "line 1"),
+    "two documents": ("a: 1\n---\nb: 2", "expected a single document"),
+    "unknown user": ("extends: ~no-such-user/a.yaml", "No such file"),
+    "number for a key": ("extends: tiny\n1: 2", "unknown key 1"),
+}
+
+
+@pytest.mark.parametrize("flag", ["workload", "suite"])
+@pytest.mark.parametrize("name", HOSTILE)
+def test_yaml_past_a_limit_or_of_no_plain_kind_is_refused_within_a_second(tmp_path, name, flag):
+    text, message = HOSTILE[name]
+    (path := tmp_path / "mine.yaml").write_text(text.replace("tiny", "minkloc3d" if flag == "workload" else "quick"))
+    start = time.process_time()
+    with pytest.raises(InputError, match=message):
+        make_plan(Request(**{flag: str(path)}))
+    assert time.process_time() - start < 1
+
+
+def test_yaml_means_what_was_typed(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text(
+        "date: 2026-01-02\ntime: 12:30\nscan: 000123\non: {1: a, null: b}\n"
+        "base: &base {a: 1, b: 2}\ndeep: {x: &more {<<: *base, a: 3}}\nlast: {<<: [*more, *base], c: !!float 1e-3}"
+    )
+    assert read_yaml(path) == {
+        "date": "2026-01-02",
+        "time": "12:30",
+        "scan": "000123",
+        "on": {"1": "a", "null": "b"},
+        "base": {"a": 1, "b": 2},
+        "deep": {"x": {"a": 3, "b": 2}},
+        "last": {"a": 3, "b": 2, "c": 0.001},
+    }
 
 
 @pytest.mark.parametrize("suite", yaml_files("workloads/suites"))

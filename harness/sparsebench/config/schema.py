@@ -40,6 +40,7 @@ def validated(model: type[Model], data: dict[str, Any], where: object) -> Model:
             close = difflib.get_close_matches(str(problem["loc"][-1]), set(keys) - {problem["loc"][-1]}, n=1)
             guess = f"; did you mean {close[0]}?" if close else ""
             raise InputError(f"{where}: unknown key {key}{guess}") from None
-        given = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r})"
+        given = "" if isinstance(problem["input"], dict) else f" (got {repr(problem['input'])[:200]})"
         text = problem["msg"].removeprefix("Value error, ")
-        raise InputError(f"{where}: {key}{': ' * bool(key)}{text}{given}") from None
+        place = f"{where}: {key}" if key else where
+        raise InputError(f"{place}: {text}{given}") from None

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import ast
 import difflib
+import os
+import re
+import reprlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,57 +14,38 @@ from typing import Any
 import yaml
 
 from sparsebench.common.errors import InputError
+from sparsebench.config.yaml_text import MAX_BYTES, parse_yaml
 from sparsebench.locations import yaml_files
-
-MAX_BYTES = 1_000_000
-
-
-class TypedFloat(float):
-    """A number that remembers how it was typed, because version 2.10 is not 2.1."""
-
-    text: str
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_typed_float(self, node: yaml.ScalarNode) -> TypedFloat:
-        number = TypedFloat(self.construct_yaml_float(node))
-        number.text = node.value
-        return number
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key {key.value} is given twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_typed_float)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_BYTES:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
             raise InputError(f"{path}: a configuration file may have at most {MAX_BYTES:,} bytes")
-        data = yaml.load(_carried(path) if path.suffix == ".py" else path.read_bytes(), _Loader)
+        data = parse_yaml(_carried(path) if path.suffix == ".py" else text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        pasted = "\N{NO-BREAK SPACE}".encode() in path.read_bytes()
-        hint = "; the file holds no-break spaces, which YAML does not take for spaces" * pasted
-        raise InputError(f"{path}{line}: {error.problem}{hint}") from None
-    except yaml.YAMLError:
-        raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
+        raise InputError(_explained(error, path, text)) from None
+    except (yaml.YAMLError, UnicodeError):
+        raise InputError(f"{path}: this is not plain UTF-8 text; save it as UTF-8") from None
     if not isinstance(data, dict):
         raise InputError(
-            f"{path}: expected lines of `key: value`, found {'nothing' if data is None else repr(data)[:60]}"
+            f"{path}: expected lines of `key: value`, found {'nothing' if data is None else reprlib.repr(data)}"
         )
     return data
+
+
+def _explained(error: yaml.MarkedYAMLError, path: Path, text: bytes) -> str:
+    where = f"{path}, line {error.problem_mark.line + 1}" if error.problem_mark else path
+    message = f"{where}: {', '.join(filter(None, [error.context, error.problem]))}"
+    if "\N{NO-BREAK SPACE}".encode() in text:
+        message += "; the file holds no-break spaces, which YAML does not take for spaces"
+    if re.search(rb"^ *\t", text, re.MULTILINE):
+        message += "; the file is indented with tabs, and YAML takes only spaces"
+    return message
 
 
 def parse_python(path: Path) -> ast.Module:
@@ -69,6 +53,8 @@ def parse_python(path: Path) -> ast.Module:
         return ast.parse(path.read_bytes())
     except SyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}") from None
+    except (RecursionError, MemoryError):  # the latter is the parser's own stack
+        raise InputError(f"{path}: an expression nests too deeply for Python; split it") from None
 
 
 def _carried(path: Path) -> str:
@@ -84,7 +70,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     names = list(known)
     close = difflib.get_close_matches(name.lower(), names, n=1)
     guess = f" Did you mean {close[0]}?" if close else ""
-    return InputError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(names)}")
+    return InputError(f"unknown {kind} {name[:200]!r}.{guess} Choose from: {', '.join(names)}")
 
 
 def merged(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +88,8 @@ def is_path(name: str) -> bool:
 def _locate(kind: str, files: dict[str, list[Path]], name: str, beside: Path, skip: tuple[Path, ...]) -> Path:
     """The file for a name, or for a path to a YAML file."""
     if is_path(name):
-        return (beside / Path(name).expanduser()).resolve()
+        # pathlib would raise RuntimeError for an unknown ~user, and for links that loop.
+        return Path(os.path.realpath(beside / os.path.expanduser(name)))  # noqa: PTH111
     if name not in files:
         raise unknown(kind, name, files)
     return next((path for path in files[name] if path not in skip), files[name][0])
