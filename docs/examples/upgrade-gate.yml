@@ -1,13 +1,17 @@
 # A GitHub Actions workflow for your own repository: copy it to .github/workflows/.
-# It gates each pull request that changes the version in spconv-version.txt.
+# It gates each pull request that changes the version in spconv-version.txt, and can be a required check.
 name: Engine upgrade gate
 
-on:
+on:  # with no `paths`: a required check that does not start leaves its pull request pending
   pull_request:
-    paths: [spconv-version.txt]
+  merge_group:
 
 permissions:
   contents: read
+
+defaults:
+  run:
+    shell: bash  # named, so that a failure inside a pipe fails its step
 
 jobs:
   compare:
@@ -16,24 +20,28 @@ jobs:
     env:
       SPARSEBENCH_SOURCE: ${{ vars.SPARSEBENCH_SOURCE }}  # git+URL@COMMIT of your copy of sparsebench
       GATE_FLAGS: --target a100 --suite full --workload voxelnext  # add --scan and --weights for your own
-      BASE_COMMIT: ${{ github.event.pull_request.base.sha }}
+      BASE_COMMIT: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha }}
     steps:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
-      - name: Install
+      - name: Read the versions
         run: |
-          python3 -m venv "$RUNNER_TEMP/sparsebench"
+          before=$(git show "$BASE_COMMIT:spconv-version.txt" | tr -cd '[:graph:]')
+          after=$(tr -cd '[:graph:]' < spconv-version.txt)
+          printf 'BEFORE=%s\nAFTER=%s\n' "$before" "$after" >> "$GITHUB_ENV"
+      - uses: actions/setup-python@v5  # sparsebench needs 3.11 or later, and Ubuntu 22.04 has 3.10
+        if: env.BEFORE != env.AFTER
+        with:
+          python-version: "3.11"
+      - name: Install
+        if: env.BEFORE != env.AFTER
+        run: |
+          python -m venv "$RUNNER_TEMP/sparsebench"
           "$RUNNER_TEMP/sparsebench/bin/pip" install "$SPARSEBENCH_SOURCE"
           echo "$RUNNER_TEMP/sparsebench/bin" >> "$GITHUB_PATH"
-      - name: Compare  # fails on a regression (1), and when it cannot tell (3)
+      - name: Compare  # passes only with exit code 0: everything was compared, and held
+        if: env.BEFORE != env.AFTER
         run: |
-          before=$(git show "$BASE_COMMIT:spconv-version.txt" | tr -d '[:space:]')
-          after=$(tr -d '[:space:]' < spconv-version.txt)
           read -ra flags <<< "$GATE_FLAGS"
-          sparsebench compare "spconv@$before" "spconv@$after" "${flags[@]}" --markdown >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
-        if: always()
-        with:
-          name: results
-          path: results/
+          sparsebench compare "spconv@$BEFORE" "spconv@$AFTER" "${flags[@]}" --markdown | tee -a "$GITHUB_STEP_SUMMARY"
