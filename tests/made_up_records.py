@@ -63,7 +63,13 @@ def failed(engine: str, status: records.Status = "mismatch", reason: str = "it w
 
 
 def record(
-    *cases: Case, workload: str = "net", day: float = 0, device: str | None = None, digest: str = "", **fields: Any
+    *cases: Case,
+    workload: str = "net",
+    day: float = 0,
+    device: str | None = None,
+    digest: str = "",
+    network_code: str | None = "ne7",
+    **fields: Any,
 ) -> Record:
     """Four simulated frames that take 1 ms to voxelise, measured `day` days into 2026."""
     created = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day)
@@ -94,6 +100,7 @@ def record(
             weights=None,
             weights_digest=None,
             reduced=False,
+            code=network_code,
         ),
         "input": records.InputFacts(
             digest=digest or workload,

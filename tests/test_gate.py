@@ -5,22 +5,21 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from made_up_records import case, record
+from sampled_records import sampled
 from sparsebench.analysis import gate, stats
+from sparsebench.analysis.results import Side
 from sparsebench.analysis.stats import Interval
+from sparsebench.analysis.thresholds import Thresholds
+from sparsebench.station.tasks import Gate
 
-LOOKS = (4, 6, 8, 10, 12, 14)
+THRESHOLDS = Thresholds()
 
 
 def verdict(change, random):
-    host = np.exp(random.normal(0, 0.1, (14, 6)))
-    old, new = (
-        host * np.exp(random.normal(0, 0.026 / 2**0.5, (14, 1)) + random.normal(0, 0.01, (14, 6))) for _ in "ab"
-    )
-    for pairs in LOOKS:
-        ratio = stats.paired_ratio(new[:pairs] * change, old[:pairs], 0.05 / len(LOOKS))
-        if (found := gate.speed(ratio, gate.Thresholds())) != "inconclusive":
-            break
-    return found
+    limits = Gate(min_change=THRESHOLDS.min_change, same_within=THRESHOLDS.same_within)
+    made = sampled({"old": 10.0, "new": 10.0 * change}, random, limits)
+    return gate.compare(*(Side(made, case) for case in made.cases), THRESHOLDS, workloads=1).verdict
 
 
 def verdicts(change):
@@ -50,7 +49,14 @@ def test_a_change_of_five_percent_is_called(change, expected):
     ],
 )
 def test_a_verdict_needs_both_certainty_and_size(ratio, expected):
-    assert gate.speed(ratio, gate.Thresholds()) == expected
+    assert gate.speed(ratio, THRESHOLDS) == expected
+
+
+def test_a_probe_that_failed_in_one_process_costs_only_that_round():
+    made = record(case("old", spread=(1,) * 4), case("new", spread=(1,) * 4))
+    made.cases[1].processes[0].kernel_map_ms = []
+    found = gate.compare(*(Side(made, one) for one in made.cases), THRESHOLDS, workloads=1)
+    assert (found.verdict, found.kernel_map_ratio.estimate, found.uncompared) == ("same", 1, [])
 
 
 def test_a_percentile_needs_a_sample_beyond_it():

@@ -2,8 +2,10 @@
 
 import pytest
 
-from made_up_records import case, failed, record
+from made_up_records import case, failed, record, save
 from sparsebench.analysis.history import histories
+from sparsebench.records import Telemetry
+from sparsebench.report import render
 
 
 def steps(*records):
@@ -46,3 +48,24 @@ def test_a_wrong_answer_is_a_break_and_never_a_gain():
 def test_a_run_in_which_the_engine_was_unavailable_is_passed_over():
     runs = record(case("a", 10)), record(failed("a", "unavailable"), day=1), record(case("a", 20), day=2)
     assert steps(*runs) == [("a", "slower")]
+
+
+def test_a_changed_network_starts_a_new_history():
+    codes = ["first", "first", None, "second", "second"]
+    runs = [record(case("a", 30 if code == "second" else 10), day=i, network_code=code) for i, code in enumerate(codes)]
+    assert [(history.records, history.steps) for history in histories(runs)] == [(runs[:3], []), (runs[3:], [])]
+
+
+def test_the_report_does_not_blame_an_engine_for_a_changed_network(tmp_path):
+    runs = [record(case("a", 10 if day < 2 else 30), day=day, network_code=str(day < 2)) for day in range(4)]
+    save(tmp_path / "results", *runs)
+    text = render(tmp_path / "results", tmp_path).with_name("report.md").read_text()
+    assert "net, network until 2026-01-02" in text
+    assert "| slower" not in text
+
+
+def test_a_step_is_not_put_down_to_the_engine_if_something_else_may_have_caused_it():
+    old = [record(case("a", ms), day=ms, format_version=1, network_code=None) for ms in (10, 20)]
+    assert steps(*old) == [("a", "network in doubt")]
+    shared = case("a", 20, telemetry=Telemetry(readings=1, other_processes=1))
+    assert steps(record(case("a", 10)), record(shared, day=1)) == [("a", "device shared")]

@@ -10,7 +10,7 @@ from made_up_records import case, failed, record, save
 from sparsebench import store
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
-from sparsebench.records import Sustained
+from sparsebench.records import Record, Sustained
 
 RESULTS = Path("results")
 
@@ -205,12 +205,12 @@ def test_the_published_example_is_not_the_users_data():
     assert best("--results results/example") == [["theirs"]]
 
 
-def test_superseded_records_are_not_parsed(monkeypatch):
+def test_superseded_records_are_not_parsed_in_full(monkeypatch):
     paths = save(RESULTS, *(record(case(f"a@{day}", 10 + day), case("b", 15), day=day) for day in range(20)))
     parsed, parse = [], store._parse
-    monkeypatch.setattr(store, "_parse", lambda kind, path: parsed.append(path) or parse(kind, path))
+    monkeypatch.setattr(store, "_parse", lambda kind, path: parsed.append((kind, path)) or parse(kind, path))
     assert best() == [["b"]]
-    assert parsed == paths[-1:]
+    assert [path for kind, path in parsed if kind is Record] == paths[-1:]
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:-40], lambda text: text.replace('"ok"', '"ko"')])
@@ -235,3 +235,9 @@ def test_names_stay_text_in_json_and_cannot_drive_the_terminal():
     save(RESULTS, record(case(name)))
     assert best() == [[name]]
     assert "\x1b" not in ask().stdout
+
+
+def test_a_result_for_an_earlier_network_does_not_compete():
+    earlier = record(case("a", 1), case("b", 2), network_code="earlier")
+    save(RESULTS, earlier, record(case("b", 20), day=1))
+    assert best() == [["b"]]

@@ -1,5 +1,7 @@
 """Stored results: they open whole, merge by copying, and export."""
 
+import csv
+import io
 import json
 import resource
 import signal
@@ -7,10 +9,13 @@ import subprocess
 import sys
 
 import pytest
+from pytest_benchmark.stats import Stats
 
 from conftest import ROOT
+from made_up_records import case, failed, record
 from sparsebench import store
 from sparsebench.common.errors import InputError
+from sparsebench.export import WRITERS
 from sparsebench.records import Record
 
 # Measured by the release that introduced the format. Never edit or regenerate it.
@@ -19,6 +24,48 @@ FORMAT_1 = (ROOT / "tests" / "records" / "format-1.json").read_text()
 
 def changed(**fields):
     return json.dumps(json.loads(FORMAT_1) | fields)
+
+
+def exported(form, records):
+    WRITERS[form](records, out := io.StringIO())
+    return out.getvalue()
+
+
+def assert_holds(now, then):
+    """All that was exported then is exported now. More may be."""
+    if isinstance(then, dict):
+        for key in then.keys() - {"version"}:
+            assert_holds(now[key], then[key])
+    elif isinstance(then, list):
+        for ours, theirs in zip(now, then, strict=True):
+            assert_holds(ours, theirs)
+    else:
+        assert now == (pytest.approx(then, rel=1e-9) if isinstance(then, float) else then)
+
+
+def csv_rows(text):
+    def parsed(cell):
+        try:
+            return float(cell)
+        except ValueError:
+            return cell
+
+    return [{key: parsed(cell) for key, cell in row.items()} for row in csv.DictReader(io.StringIO(text))]
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_a_record_of_format_1_exports_what_its_own_release_did(form):
+    parse = csv_rows if form == "csv" else json.loads
+    then = (ROOT / "tests" / "records" / f"format-1.{form}.export").read_text()
+    assert_holds(parse(exported(form, [Record.model_validate_json(FORMAT_1)])), parse(then))
+
+
+def test_the_published_example_opens_whole():
+    paths = store.record_paths(ROOT / "results" / "example")
+    assert len(paths) >= 6
+    for path in paths:
+        (opened,) = store.load([path])
+        assert json.loads(opened.model_dump_json(exclude_unset=True)) == json.loads(path.read_text())
 
 
 def test_a_record_of_format_1_opens_whole(project):
@@ -83,6 +130,31 @@ def test_the_real_pytest_benchmark_reads_the_export(project):
     printed = subprocess.run(command, cwd=project.path, capture_output=True, text=True, check=True).stdout
     line = next(line for line in printed.splitlines() if line.startswith("minkloc3d[spconv]"))
     assert f"{float(project.rows()[1]['latency_ms']):.4f}" in line
+
+
+def test_the_export_has_every_statistic_that_pytest_benchmark_would_compute():
+    made = record(case("a", spread=(0.2, 0.98, 0.99, 1, 1, 1, 1.01, 1.02, 5), passes=1))
+    (benchmark,) = json.loads(exported("pytest-benchmark", [made]))["benchmarks"]
+    theirs = Stats()
+    for seconds in benchmark["stats"]["data"]:
+        theirs.update(seconds)
+    assert benchmark["stats"].keys() >= set(Stats.fields)
+    for name in ("ld15iqr", "hd15iqr", "iqr_outliers", "stddev_outliers", "median"):
+        assert benchmark["stats"][name] == pytest.approx(getattr(theirs, name))
+
+
+def test_the_real_pytest_benchmark_draws_a_histogram_of_the_export(tmp_path):
+    pytest.importorskip("pygal")
+    (tmp_path / "now.json").write_text(exported("pytest-benchmark", [Record.model_validate_json(FORMAT_1)]))
+    command = [sys.executable, "-m", "pytest_benchmark", "compare", "now.json", "--histogram=boxes"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    (picture,) = tmp_path.glob("boxes*.svg")
+    assert "minkloc3d[spconv]" in picture.read_text()
+
+
+def test_a_speed_is_not_exported_as_the_newest_once_its_engine_has_failed():
+    runs = [record(case("a"), case("b")), record(failed("a"), day=1)]
+    assert [one["name"] for one in json.loads(exported("pytest-benchmark", runs))["benchmarks"]] == ["net[b]"]
 
 
 def test_stored_runs_are_compared_with_wider_doubt_and_other_hardware_is_refused(project):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import csv
 import json
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
 from sparsebench import __version__
 from sparsebench.analysis.caveats import hardware
-from sparsebench.analysis.results import Result, label, latencies, newest, results, swept
+from sparsebench.analysis.newest import newest_results
+from sparsebench.analysis.results import Result, label, latencies, results, swept
 from sparsebench.analysis.stages import voxelise_ms
 from sparsebench.records import Record
 
@@ -18,7 +19,7 @@ TASK_SCORES = ("label_agreement", "miou", "descriptor_cosine", "neighbour_agreem
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def row(result: Result) -> dict[str, Any]:
+def row(result: Result) -> dict[str, object]:
     record, case, figures = result.record, result.case, result.figures
     memory, sustained = (case.memory, case.sustained) if figures else (None, None)
     return {
@@ -80,7 +81,7 @@ def row(result: Result) -> dict[str, Any]:
 
 
 def write_csv(records: list[Record], out: TextIO) -> None:
-    def as_text(value: Any) -> Any:
+    def as_text(value: object) -> object:
         """A spreadsheet would run a name such as =cmd() as a formula."""
         return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) else value
 
@@ -101,8 +102,8 @@ def write_json(records: list[Record], out: TextIO) -> None:
 
 def write_pytest_benchmark(records: list[Record], out: TextIO) -> None:
     """The newest result of each case that passed parity: that tool has no place for a failure or a history."""
-    passed = [result for record in newest(records) for result in results(record) if result.figures]
-    benchmarks = {entry["fullname"]: entry for entry in map(_benchmark, sorted(passed, key=lambda r: r.record.created))}
+    newest = [one for side in newest_results(records) for one in results(side.record) if one.case is side.case]
+    benchmarks = {entry["fullname"]: entry for entry in (_benchmark(one) for one in newest if one.figures)}
     content = {
         "machine_info": {"node": records[-1].host.name},
         "commit_info": {},
@@ -113,13 +114,14 @@ def write_pytest_benchmark(records: list[Record], out: TextIO) -> None:
     print(json.dumps(content, indent=1), file=out)
 
 
-def _benchmark(result: Result) -> dict[str, Any]:
+def _benchmark(result: Result) -> dict[str, object]:
     record, engine = result.record, result.case.engine
     seconds = np.concatenate(latencies(result.case)) / 1e3
     q1, median, q3 = np.percentile(seconds, [25, 50, 75])
     mean, deviation = seconds.mean(), seconds.std(ddof=1)
-    beyond_deviation = np.sum(np.abs(seconds - mean) > deviation)
-    beyond_fences = np.sum(np.abs(seconds - (q1 + q3) / 2) > 2 * (q3 - q1))
+    beyond_deviation = int(np.sum(np.abs(seconds - mean) > deviation))
+    within_fences = seconds[np.abs(seconds - (q1 + q3) / 2) <= 2 * (q3 - q1)]  # Tukey's, 1.5 IQR past the quartiles
+    beyond_fences = len(seconds) - len(within_fences)
     group = f"{label(record)} {record.target} {record.precision} threads={record.threads} batch={record.batch}"
     return {
         "group": group,
@@ -138,6 +140,10 @@ def _benchmark(result: Result) -> dict[str, Any]:
             "q1": q1,
             "q3": q3,
             "iqr": q3 - q1,
+            "ld15iqr": within_fences.min(),
+            "hd15iqr": within_fences.max(),
+            "iqr_outliers": beyond_fences,
+            "stddev_outliers": beyond_deviation,
             "outliers": f"{beyond_deviation};{beyond_fences}",
             "ops": 1 / mean,
             "total": seconds.sum(),

@@ -22,3 +22,11 @@ def number(value: float | None) -> str:
 
 def pairs_text(facts: Mapping[str, object]) -> str:
     return ", ".join(f"{key}={value}" for key, value in facts.items())
+
+
+def workload_name(label: str, precision: str) -> str:
+    return label if precision == "fp32" else f"{label} {precision}"
+
+
+def at_most(count: int, items: list[str]) -> list[str]:
+    return [*items[:count], f"and {len(items) - count:,} more"] if len(items) > count else items

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable
-from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from sparsebench import terminal
+from sparsebench.analysis.newest import current, oldest_first
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
 from sparsebench.locations import RESULTS
 from sparsebench.maps.records import MapRecord
+from sparsebench.record_head import RecordHead
 from sparsebench.records import FORMAT_VERSION, Record
 
-Stored = TypeVar("Stored", Record, MapRecord)
+Stored = TypeVar("Stored", Record, MapRecord, RecordHead)
 LATENCIES, MAPS = ".json", ".jsonl"  # a map's record is one line too, which readers of latencies pass over
 
-_HEAD = re.compile(
-    rb'\{"format_version":%d,.*?"created":"(?P<created>[^"]*Z)".*?(?P<subject>"target":.*?"input":\{"digest":"[^"]*)'
-    % FORMAT_VERSION
-)
-_ENGINE = re.compile(rb'\{"engine":"([^"@\\]*(?:\\.[^"@\\]*)*)')
+Damage = dict[Path, str]
+"""The files that hold no usable record, and why."""
+
+
+class _Format(BaseModel):
+    format_version: int
 
 
 def folder(target: str, workload: str) -> Path:
@@ -53,7 +54,8 @@ def record_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (LATENCIES,))
 
 def own_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (LATENCIES,)) -> list[Path]:
     """The records in `root`, without the published example, unless that is what `root` names."""
-    example = set(record_paths(root / "example", suffixes)) if root.resolve() == RESULTS.resolve() else set()
+    is_ours = root.resolve() == RESULTS.resolve() or (root / "example" / "suite.yaml").is_file()  # or a copy of it
+    example = set(record_paths(root / "example", suffixes)) if is_ours else set()
     paths = [path for path in record_paths(root, suffixes) if path not in example]
     if not paths:
         hint = f", and --results {root / 'example'} reads the published ones" if example else ""
@@ -77,46 +79,47 @@ def load(paths: Iterable[Path]) -> list[Record]:
 
 
 def load_as(kind: type[Stored], paths: Iterable[Path]) -> list[Stored]:
-    """Oldest first. A damaged record is named and skipped, and a copied one counts once."""
-    records = {}
+    """As `read`, with a warning for each damaged record."""
+    records, damage = read(kind, paths)
+    for line in described(damage):
+        terminal.warn(f"skipping {line}")
+    return records
+
+
+def described(damage: Damage) -> list[str]:
+    return [f"the damaged record {path}: {cause}" for path, cause in damage.items()]
+
+
+def read(kind: type[Stored], paths: Iterable[Path]) -> tuple[list[Stored], Damage]:
+    """Oldest first. A copied record counts once."""
+    records: dict[str, Stored] = {}
+    damage = {}
     for path in paths:
         try:
             record = _parse(kind, path)
+        except ValidationError as error:
+            damage[path] = error.errors()[0]["msg"]
         except (OSError, ValueError) as error:
-            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-            terminal.warn(f"skipping the damaged record {path}: {cause}")
+            damage[path] = str(error)
         else:
-            records[record.id] = record
-    return sorted(records.values(), key=lambda record: record.created)
+            if records.setdefault(record.id, record).cases != record.cases:
+                damage[path] = f"another file holds the record {record.id} with other results"
+    return oldest_first(records.values()), damage
 
 
-def load_recent(paths: Iterable[Path]) -> list[Record]:
-    """As `load`, but of records that put the same engines, at any version, to the same question, only the last."""
-    repeats: dict[object, list[tuple[datetime, Path]]] = {}
-    for path in paths:
-        question, created = _skim(path) or (path, datetime.min)
-        repeats.setdefault(question, []).append((created, path))
-    newest_first = (sorted(alike, reverse=True) for alike in repeats.values())
-    found = (next((record for _, path in alike for record in load([path])), None) for alike in newest_first)
-    return sorted({record.id: record for record in found if record}.values(), key=lambda record: record.created)
-
-
-def _skim(path: Path) -> tuple[object, datetime] | None:
-    """A record's question and date, cut out of the bytes that `add` wrote: parsing takes twenty times as long.
-
-    None for a file laid out in any other way, which may be damaged, and so has to be parsed.
-    """
-    try:
-        text = path.read_bytes()
-        head = _HEAD.match(text)
-        if not head or not text.endswith(b"}]}\n") or b"\0" in text:
-            return None
-        start = text.index(b'},"precision":', head.end())
-        end = text.index(b',"voxelise_ms":', start)
-        question = head["subject"], text[start:end], *_ENGINE.findall(text, end)
-        return question, datetime.fromisoformat(head["created"].decode())
-    except (OSError, ValueError):
-        return None
+def load_current(paths: Iterable[Path]) -> list[Record]:
+    """The records that no newer one supersedes. Of the others, only the heads are read."""
+    heads = {path: head for path in paths for head in load_as(RecordHead, [path])}
+    records: dict[Path, list[Record]] = {}
+    while True:
+        wanted = {head.id for head in current(heads.values())}
+        unread = [path for path, head in heads.items() if head.id in wanted and path not in records]
+        if not unread:
+            return current(record for found in records.values() for record in found)
+        for path in unread:
+            records[path] = load([path])
+            if not records[path]:  # damaged further in, so what it superseded counts again
+                del heads[path]
 
 
 def _parse(kind: type[Stored], path: Path) -> Stored:
@@ -124,15 +127,25 @@ def _parse(kind: type[Stored], path: Path) -> Stored:
     try:
         record = kind.model_validate_json(text)
     except ValidationError:
-        content = json.loads(text)
-        _refuse_newer(path, content.get("format_version") if isinstance(content, dict) else None)
+        _refuse_newer(path, _Format.model_validate_json(text).format_version)
         raise
     _refuse_newer(path, record.format_version)
+    if isinstance(record, Record):
+        _check_samples(record)
     return record
 
 
-def _refuse_newer(path: Path, version: object) -> None:
-    if isinstance(version, int) and version > FORMAT_VERSION:
+def _check_samples(record: Record) -> None:
+    if not record.cases or not record.input.frames:
+        raise ValueError("it has no cases or no frames")
+    for case in record.cases:
+        fastest = [min(process.latency_ms, default=0) for process in case.processes]
+        if case.status == "ok" and min(fastest, default=0) <= 0:
+            raise ValueError(f"{case.engine} is ok, but its timings are missing")
+
+
+def _refuse_newer(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has result format {version}, and this release reads up to {FORMAT_VERSION}; upgrade sparsebench"
         )

@@ -1,56 +1,22 @@
-"""The two sides of an upgrade: measured now in turns, or found among the stored runs."""
+"""The two sides of an upgrade: measured now and in turns."""
 
 from __future__ import annotations
 
-import re
-from pathlib import Path
-
-from sparsebench import host, store
+from sparsebench import host
 from sparsebench.analysis import gate
 from sparsebench.analysis.standings import CANDIDATE
 from sparsebench.common.errors import InputError
-from sparsebench.config.engine import FOLDER
 from sparsebench.config.request import Request
-from sparsebench.config.yaml_files import is_path
-from sparsebench.locations import yaml_files
 from sparsebench.measure import job as jobs
 from sparsebench.places import place_of
 from sparsebench.plan import make_plan
 from sparsebench.preflight import prepare_engine
-from sparsebench.records import Record
 from sparsebench.station.service import new_id
 from sparsebench.station.tasks import Gate
 from sparsebench.workflow import check_scans
 
 FIRST_LOOK = 4
 PROCESS_S = 0.5  # the spread lies between processes, so more of them beat longer ones
-RUN_ID = re.compile(r"\d{8}T\d{6}-[0-9a-f]{8}")
-
-
-def is_stored_run(name: str) -> bool:
-    is_engine = name.partition("@")[0] in yaml_files(FOLDER) or is_path(name)
-    return not is_engine and (RUN_ID.fullmatch(name) is not None or Path(name).exists())
-
-
-def stored_pairs(baseline: str, candidate: str, request: Request) -> list[tuple[gate.Side, gate.Side]]:
-    if flags := sorted(request.model_dump(exclude_defaults=True).keys() - {"workload", "engine", "precision"}):
-        raise InputError(f"--{flags[0]} cannot change runs that are stored")
-    return gate.stored_pairs(_stored(baseline, request), _stored(candidate, request), request.engine)
-
-
-def _stored(name: str, request: Request) -> list[Record]:
-    if not is_stored_run(name):
-        raise InputError(f"{name} is not a stored run; compare two engines, or two runs")
-    records = store.load_all(Path(name)) if Path(name).exists() else [r for r in store.load_all() if r.run == name]
-    wanted = [
-        record
-        for record in records
-        if (not request.workload or record.workload.name in request.workload)
-        and (not request.precision or record.precision in request.precision)
-    ]
-    if not wanted:
-        raise InputError(f"{name} has no results{' of that workload and precision' * bool(records)}")
-    return wanted
 
 
 def measured_pairs(

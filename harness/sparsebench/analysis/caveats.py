@@ -5,7 +5,7 @@ from __future__ import annotations
 from sparsebench.analysis.results import stacks_differ
 from sparsebench.analysis.standings import grouped
 from sparsebench.analysis.stats import Interval
-from sparsebench.records import Case, Record
+from sparsebench.records import Case, Record, Stack
 
 OWN = "sparsebench's own"
 
@@ -34,14 +34,14 @@ def labels(record: Record) -> list[str]:
     return [name for name in applies if applies[name]]
 
 
+def _torch(stack: Stack) -> str:
+    return f"torch {stack.torch} with CUDA {stack.cuda}" if stack.cuda else f"torch {stack.torch}"
+
+
 def warnings(record: Record) -> list[str]:
     found = []
     if stacks_differ(record):
-        stacks = {
-            case.engine: f"torch {case.stack.torch}" + f" with CUDA {case.stack.cuda}" * bool(case.stack.cuda)
-            for case in record.cases
-            if case.stack and case.status == "ok"
-        }
+        stacks = {case.engine: _torch(case.stack) for case in record.cases if case.stack and case.status == "ok"}
         sides = [f"{listed(engines)} on {stacks[engines[0]]}" for engines in grouped(stacks, stacks.get)]
         found.append(f"The ranking crosses versions of torch or CUDA: {'; '.join(sides)}.")
     if not record.sampling.interleaved:
@@ -61,7 +61,7 @@ def disturbances(record: Record) -> list[str]:
 
 
 def engine_label(case: Case) -> str:
-    return case.engine + f" ({OWN})" * case.own
+    return f"{case.engine} ({OWN})" if case.own else case.engine
 
 
 def hardware(record: Record) -> str:

@@ -1,18 +1,19 @@
-"""The upgrade gate: is the candidate slower, larger, wrong or broken?"""
+"""The upgrade gate: is the candidate slower, larger, wrong or broken? It passes only what it compared."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sparsebench.analysis import stats
+from sparsebench.analysis.attribution import contended, network_in_doubt, stack_changes
 from sparsebench.analysis.caveats import disturbances
-from sparsebench.analysis.results import conditions, label, latencies, layer_times, map_times
-from sparsebench.analysis.standings import family
+from sparsebench.analysis.results import Side, label, latencies, layer_times, map_times
 from sparsebench.analysis.stats import Interval
-from sparsebench.common.errors import InputError
-from sparsebench.records import Case, Record
+from sparsebench.analysis.thresholds import Thresholds
+from sparsebench.records import Case
 from sparsebench.station import intervals
+from sparsebench.station.stopping import FEWEST_PROCESSES
 
 Verdict = Literal["faster", "slower", "same", "inconclusive", "wrong", "broken"]
 NO_REGRESSION, REGRESSION, INCONCLUSIVE = 0, 1, 3
@@ -21,20 +22,12 @@ LAYERS_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Thresholds:
-    min_change: float = 0.02
-    same_within: float = 0.05
-    error_rate: float = 0.05
-    memory_change: float = 0.05
-    kernel_map_change: float = 0.10
-    leak_mb_per_frame: float = 0.05
-    drift: float = stats.DRIFT
+class Pairing:
+    """What there is to compare."""
 
-
-@dataclass(frozen=True)
-class Side:
-    record: Record
-    case: Case
+    pairs: list[tuple[Side, Side]]  # the baseline's, then the candidate's
+    uncompared: list[str] = field(default_factory=list)  # what should have had a pair, and why it has none
+    added: list[str] = field(default_factory=list)  # what only the candidate holds, and passed
 
 
 @dataclass(frozen=True)
@@ -45,9 +38,15 @@ class Comparison:
     precision: str
     baseline: str
     candidate: str
-    verdict: Verdict
-    regressions: list[str]
+    target: str
+    host: str
+    threads: int
+    reduced: bool  # the suite shrank the simulated frames
+    records: tuple[str, str]  # their ids
     changes: list[str]
+    verdict: Verdict = "inconclusive"
+    regressions: list[str] = field(default_factory=list)
+    uncompared: list[str] = field(default_factory=list)  # figures, and why
     note: str = ""
     processes: int = 0
     latency_ratio: Interval | None = None
@@ -57,50 +56,101 @@ class Comparison:
     moved_layers_ms: dict[str, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Outcome:
+    comparisons: list[Comparison]
+    uncompared: list[str]
+    added: list[str]
+
+    @property
+    def exit_code(self) -> int:
+        if any(one.regressions for one in self.comparisons):
+            return REGRESSION
+        held = [one.verdict in ("same", "faster") and not one.uncompared for one in self.comparisons]
+        return NO_REGRESSION if held and all(held) and not self.uncompared else INCONCLUSIVE
+
+
+def judge(pairing: Pairing, thresholds: Thresholds) -> Outcome:
+    comparisons = [compare(old, new, thresholds, len(pairing.pairs)) for old, new in pairing.pairs]
+    return Outcome(comparisons, pairing.uncompared, pairing.added)
+
+
 def speed(ratio: Interval, thresholds: Thresholds) -> intervals.Speed:
     return intervals.speed(ratio, thresholds.min_change, thresholds.same_within)
 
 
-def exit_code(comparisons: list[Comparison]) -> int:
-    if any(comparison.regressions for comparison in comparisons):
-        return REGRESSION
-    return INCONCLUSIVE if any(comparison.verdict == "inconclusive" for comparison in comparisons) else NO_REGRESSION
-
-
 def compare(baseline: Side, candidate: Side, thresholds: Thresholds, workloads: int) -> Comparison:
+    """The error rate is split across `workloads` comparisons."""
     old, new, record = baseline.case, candidate.case, candidate.record
-    names = label(record), record.precision, old.engine, new.engine
-    changes = stack_changes(baseline, candidate)
+    found = Comparison(
+        workload=label(record),
+        precision=record.precision,
+        baseline=old.engine,
+        candidate=new.engine,
+        target=record.target,
+        host=record.host.name,
+        threads=record.threads,
+        reduced=baseline.record.workload.reduced or record.workload.reduced,
+        records=(baseline.record.id, record.id),
+        changes=stack_changes(baseline, candidate),
+    )
+    failure = f"{new.status}: {new.reason}"
+    if new.status in ("out_of_memory", "timeout") and contended(candidate):
+        return replace(found, uncompared=[f"the candidate shared its device, and ended as {failure}"])
     if new.status != "ok":
-        failure: Verdict = "wrong" if new.status == "mismatch" else "broken"
-        return Comparison(*names, failure, [f"{new.status}: {new.reason}"], changes)
+        return replace(found, verdict="wrong" if new.status == "mismatch" else "broken", regressions=[failure])
     if old.status != "ok":
-        return Comparison(*names, "inconclusive", [], changes, f"the baseline is {old.status}: {old.reason}")
+        return replace(found, uncompared=[f"the baseline is {old.status}: {old.reason}"])
 
+    found = _with_figures(found, baseline, candidate, thresholds, workloads)
+    if contended(baseline) or contended(candidate):
+        return _withheld(found, "something else was using the device; measure again when it is free")
+    if found.regressions and network_in_doubt(baseline.record, record):
+        return _withheld(found, "format 1 does not show that the network's code is the same; measure both again")
+    return found
+
+
+def _withheld(found: Comparison, reason: str) -> Comparison:
+    """The figures stay, but nothing is concluded from them."""
+    if found.regressions:
+        reason = f"{', '.join(found.regressions)}, but {reason}"
+    uncompared = [*found.uncompared, reason]
+    return replace(found, verdict="inconclusive", regressions=[], uncompared=uncompared, moved_layers_ms={})
+
+
+def _with_figures(
+    found: Comparison, baseline: Side, candidate: Side, thresholds: Thresholds, workloads: int
+) -> Comparison:
+    old, new, record = baseline.case, candidate.case, candidate.record
     paired = baseline.record.id == record.id
     rate = thresholds.error_rate / workloads / (len(record.sampling.looks) if paired else 1)
 
-    def ratio(top: stats.Samples, bottom: stats.Samples) -> Interval | None:
-        if min(len(top), len(bottom)) < 2:
+    def ratio(before: stats.Samples, after: stats.Samples) -> Interval | None:
+        if min(len(before), len(after)) < FEWEST_PROCESSES:
             return None
-        return (
-            stats.paired_ratio(top, bottom, rate)
-            if paired
-            else stats.unpaired_ratio(top, bottom, rate, thresholds.drift)
-        )
+        if paired:
+            return stats.paired_ratio(after, before, rate)
+        return stats.unpaired_ratio(after, before, rate, thresholds.drift)
 
-    latency, maps = ratio(latencies(new), latencies(old)), ratio(map_times(new), map_times(old))
+    latency = ratio(latencies(old), latencies(new))
+    maps = ratio(*_paired_map_times(old, new)) if paired else ratio(map_times(old), map_times(new))
     verdict = speed(latency, thresholds) if latency else "inconclusive"
-    regressions = [f"latency is up {latency.estimate - 1:.1%}"] if latency and verdict == "slower" else []
+    regressions = []
+    if latency and verdict == "slower":
+        regressions.append(f"latency is up {latency.estimate - 1:.1%}")
     if maps and maps.low > 1 and maps.estimate > 1 + thresholds.kernel_map_change:
         regressions.append(f"kernel-map time is up {maps.estimate - 1:.1%}")
-    notes = [f"The interval allows for a drift of {thresholds.drift:.0%} between separate runs."] * (not paired)
-    notes += disturbances(baseline.record) + disturbances(record)
-    return Comparison(
-        *names,
-        verdict,
-        regressions + _memory_regressions(old, new, thresholds),
-        changes,
+    uncompared = _memory_gaps(old, new)
+    if maps is None:
+        uncompared += _kernel_map_gaps(old, new, thresholds)
+    notes = disturbances(baseline.record) + disturbances(record)
+    if not paired:
+        notes.insert(0, f"The interval allows for a drift of {thresholds.drift:.0%} between separate runs.")
+    return replace(
+        found,
+        verdict=verdict,
+        regressions=regressions + _memory_regressions(old, new, thresholds),
+        uncompared=uncompared,
         note=" ".join(dict.fromkeys(notes)),
         processes=len(new.processes),
         latency_ratio=latency,
@@ -109,6 +159,35 @@ def compare(baseline: Side, candidate: Side, thresholds: Thresholds, workloads: 
         peak_memory_mb=(old.memory.peak_mb, new.memory.peak_mb) if old.memory and new.memory else None,
         moved_layers_ms=_moved_layers(old, new, verdict),
     )
+
+
+def _paired_map_times(old: Case, new: Case) -> tuple[stats.Samples, stats.Samples]:
+    """Of the rounds in which both sides' maps were timed: a probe can fail in one process alone."""
+    rounds = [(a.kernel_map_ms, b.kernel_map_ms) for a, b in zip(old.processes, new.processes, strict=True)]
+    timed = [(before, after) for before, after in rounds if any(before) and any(after)]
+    return [before for before, _ in timed], [after for _, after in timed]
+
+
+def _kernel_map_gaps(old: Case, new: Case, thresholds: Thresholds) -> list[str]:
+    """Where there is no interval. A slow workload's maps are timed in one process, so there the medians must hold."""
+    before, after = map_times(old), map_times(new)
+    if not before or new.kernel_maps == 0:
+        return []
+    if not after:
+        return ["kernel-map time was not measured for the candidate"]
+    growth = stats.median(after) / stats.median(before) - 1
+    if growth > thresholds.kernel_map_change:
+        return [f"kernel-map time seems up {growth:.1%}, but was measured in too few processes to tell"]
+    return []
+
+
+def _memory_gaps(old: Case, new: Case) -> list[str]:
+    if not old.memory or not new.memory:
+        sides = {"baseline": old, "candidate": new}
+        return [f"memory was not measured for the {name}" for name, case in sides.items() if not case.memory]
+    if old.memory.growth_mb_per_frame is not None and new.memory.growth_mb_per_frame is None:
+        return ["memory growth was not measured for the candidate"]
+    return []
 
 
 def _memory_regressions(old: Case, new: Case, thresholds: Thresholds) -> list[str]:
@@ -133,66 +212,3 @@ def _moved_layers(old: Case, new: Case, verdict: intervals.Speed) -> dict[str, f
     moves = {name: after[name] - before[name] for name in after if name in before}
     largest = sorted(moves, key=lambda name: -direction * moves[name])[:LAYERS_NAMED]
     return {name: moves[name] for name in largest if direction * moves[name] > 0}
-
-
-def stack_changes(baseline: Side, candidate: Side) -> list[str]:
-    def facts(side: Side) -> dict[str, object]:
-        host, stack = side.record.host, side.case.stack
-        software = {"python": stack.python, "CUDA": stack.cuda, **stack.packages} if stack else {}
-        settings = {f"setting {key}": value for key, value in side.case.settings.items()}
-        place = {
-            "host": host.name,
-            "system": host.system,
-            "driver": host.driver,
-            "sparsebench code": side.record.code,
-        }
-        return {**place, "adapter": side.case.adapter, **software, **settings}
-
-    old, new = facts(baseline), facts(candidate)
-    if not (baseline.case.processes and candidate.case.processes):  # what one side never reported did not change
-        old, new = ({key: side[key] for key in old if key in new} for side in (old, new))
-    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
-    return [f"{key}: {old.get(key, 'absent')} -> {new.get(key, 'absent')}" for key in changed]
-
-
-def stored_pairs(baseline: list[Record], candidate: list[Record], engines: list[str]) -> list[tuple[Side, Side]]:
-    """Pair the cases of two stored runs, and refuse runs that measured different things."""
-
-    def by_question(records: list[Record]) -> dict[tuple[str, str], Record]:
-        return {(label(record), record.precision): record for record in records}
-
-    old, new = by_question(baseline), by_question(candidate)
-    if not old.keys() & new.keys():
-        held = [", ".join(" in ".join(key) for key in side) for side in (old, new)]
-        raise InputError(f"the runs share no workload and precision: one has {held[0]}, the other {held[1]}")
-    pairs = []
-    for key in (key for key in new if key in old):
-        ours, theirs = conditions(old[key]), conditions(new[key])
-        if differing := [name for name in ours if ours[name] != theirs[name]]:
-            name = differing[0]
-            raise InputError(
-                f"{key[0]}: the runs cannot be compared, since their {name} differs: {ours[name]} and {theirs[name]}"
-            )
-        pairs += _case_pairs(old[key], new[key], engines)
-    return pairs
-
-
-def _case_pairs(old: Record, new: Record, engines: list[str]) -> list[tuple[Side, Side]]:
-    """By full name, or else by the name before the @; `engines` narrows both sides."""
-
-    before, after = (
-        [c for c in r.cases if not engines or {c.engine, family(c.engine)} & set(engines)] for r in (old, new)
-    )
-    pairs = []
-    for case in after:
-        matches = [c for c in before if c.engine == case.engine] or [
-            c for c in before if family(c.engine) == family(case.engine)
-        ]
-        if len(matches) == 1 or len(before) == len(after) == 1:
-            pairs.append((Side(old, (matches or before)[0]), Side(new, case)))
-    if not pairs:
-        held = [", ".join(case.engine for case in record.cases) for record in (old, new)]
-        raise InputError(
-            f"{label(new)}: cannot pair the engines ({held[0]}) with ({held[1]}); name one of each with --engine"
-        )
-    return pairs

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sparsebench.analysis import stats
-from sparsebench.analysis.gate import Side, Thresholds
-from sparsebench.analysis.results import latencies
+from sparsebench.analysis.attribution import contended, network_change, network_in_doubt
+from sparsebench.analysis.newest import oldest_first, recency
+from sparsebench.analysis.results import Side, latencies
 from sparsebench.analysis.standings import family, grouped, question
 from sparsebench.analysis.stats import Interval
+from sparsebench.analysis.thresholds import Thresholds
 from sparsebench.records import Record
 
 
@@ -18,7 +20,7 @@ from sparsebench.records import Record
 class Step:
     before: Side
     after: Side
-    change: Literal["slower", "faster", "broke", "mended"]
+    change: Literal["slower", "faster", "broke", "mended", "network in doubt", "device shared"]
     ratio: Interval | None = None  # the later latency over the earlier
 
     @property
@@ -28,17 +30,32 @@ class Step:
 
 @dataclass(frozen=True)
 class History:
-    records: list[Record]  # oldest first, under equal conditions
+    records: list[Record]  # oldest first, under equal conditions and of one network
     steps: list[Step]
 
 
 def histories(records: Iterable[Record]) -> list[History]:
-    """One for each question that some engine was asked more than once, the most recently asked last."""
+    """One for each question and network that some engine was put to more than once, the most recent last."""
     found = []
-    for group in grouped(sorted(records, key=lambda record: record.created), question):
-        if pairs := _successions(group):
-            found.append(History(group, [step for pair in pairs if (step := _step(*pair))]))
-    return sorted(found, key=lambda history: history.records[-1].created)
+    for alike in grouped(oldest_first(records), question):
+        for stretch in _by_network(alike):
+            if pairs := _successions(stretch):
+                found.append(History(stretch, [step for pair in pairs if (step := _step(*pair))]))
+    return sorted(found, key=lambda history: recency(history.records[-1]))
+
+
+def _by_network(records: list[Record]) -> list[list[Record]]:
+    """Cut wherever the network changes."""
+    stretches: list[list[Record]] = []
+    hashed = None  # the stretch's last record that has a hash of the code: one of format 1 may lie between two
+    for record in records:
+        if not stretches or network_change(hashed or stretches[-1][-1], record):
+            stretches.append([])
+            hashed = None
+        stretches[-1].append(record)
+        if record.workload.code:
+            hashed = record
+    return stretches
 
 
 def _successions(records: list[Record]) -> list[tuple[Side, Side]]:
@@ -59,4 +76,10 @@ def _step(before: Side, after: Side) -> Step | None:
     if not (was_ok and is_ok):
         return Step(before, after, "mended" if is_ok else "broke") if was_ok != is_ok else None
     ratio = stats.unpaired_ratio(latencies(after.case), latencies(before.case), Thresholds.error_rate)
-    return None if 1 in ratio else Step(before, after, "slower" if ratio.estimate > 1 else "faster", ratio)
+    if 1 in ratio:
+        return None
+    if contended(before) or contended(after):
+        return Step(before, after, "device shared", ratio)
+    if network_in_doubt(before.record, after.record):
+        return Step(before, after, "network in doubt", ratio)
+    return Step(before, after, "slower" if ratio.estimate > 1 else "faster", ratio)

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sparsebench.analysis import caveats, stats
-from sparsebench.analysis.gate import Side, Thresholds
+from sparsebench.analysis.attribution import of_the_newest_network
 from sparsebench.analysis.limits import Limits, Objection, frame_times, frames_per_second, objections
-from sparsebench.analysis.results import footprint_mb, label, latencies, speedup
-from sparsebench.analysis.standings import CANDIDATE, Passed, current, grouped, question, ranking, version
+from sparsebench.analysis.newest import current, newest_results
+from sparsebench.analysis.results import Side, footprint_mb, label, latencies, speedup
+from sparsebench.analysis.standings import CANDIDATE, Passed, grouped, question, ranking, version
 from sparsebench.analysis.stats import Interval
+from sparsebench.analysis.thresholds import Thresholds
 from sparsebench.records import Case, Record
 
 Outcome = Literal["choice", "tie", "none fits", "cannot tell"]
@@ -74,7 +76,7 @@ def recommend(records: list[Record], limits: Limits) -> list[Recommendation]:
     crossed = ("precision",) if limits.budgets_accuracy else ()
     groups = grouped(current(records), lambda record: question(record, *crossed))
     groups.sort(key=lambda group: (group[0].target, group[0].workload.name, group[0].sweep or ("", 0)))
-    return [_recommendation(group, limits) for group in groups]
+    return [_recommendation(of_the_newest_network(group), limits) for group in groups]
 
 
 def _recommendation(records: list[Record], limits: Limits) -> Recommendation:
@@ -118,11 +120,13 @@ def _cases(record: Record) -> list[Case]:
     return [case for case in record.cases if not case.engine.endswith(CANDIDATE)]
 
 
+def _without_unavailable(record: Record) -> Record:
+    return record.model_copy(update={"cases": [case for case in _cases(record) if case.status != "unavailable"]})
+
+
 def _judge(records: list[Record], limits: Limits) -> list[_Judged]:
     """Engines are ranked within one record: the fullest in which one fits. A later run can still rule one out."""
-    last = {
-        case.engine: Side(record, case) for record in records for case in _cases(record) if case.status != "unavailable"
-    }
+    last = {side.case.engine: side for side in newest_results(map(_without_unavailable, records))}
     lately = {engine: objections(side.record, side.case, limits) for engine, side in last.items()}
 
     def judged(record: Record, case: Case) -> _Judged:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import statistics
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sparsebench.analysis import stats
 from sparsebench.analysis.stats import Interval
+from sparsebench.record_head import RecordHead
 from sparsebench.records import Case, Energy, Record
+
+
+@dataclass(frozen=True)
+class Side:
+    record: Record
+    case: Case
 
 
 @dataclass(frozen=True)
@@ -105,11 +112,11 @@ def _figures(record: Record, case: Case, base: Case, passed: list[Case]) -> Figu
     )
 
 
-def label(record: Record) -> str:
+def label(record: Record | RecordHead) -> str:
     return " ".join(filter(None, [record.workload.name, swept(record)]))
 
 
-def swept(record: Record) -> str | None:
+def swept(record: Record | RecordHead) -> str | None:
     return f"{record.sweep[0]}={record.sweep[1]:g}" if record.sweep else None
 
 
@@ -118,23 +125,14 @@ def stacks_differ(record: Record) -> bool:
     return len({(case.stack.torch, case.stack.cuda) for case in record.cases if case.stack and case.status == "ok"}) > 1
 
 
-def conditions(record: Record) -> dict[str, object]:
+def conditions(record: Record | RecordHead) -> dict[str, object]:
     """What must be equal before the timings of two records can be compared at all."""
     workload = record.workload
     return {
         "hardware": tuple(record.host.hardware.model_dump().values()),
-        "network": (workload.backbone, repr(sorted(workload.network.items())), workload.training),
+        "network": (workload.backbone, json.dumps(workload.network, sort_keys=True), workload.training),
         "weights": workload.weights_digest,
         "input": record.input.digest,
         "precision": record.precision,
         "threads": record.threads,
     }
-
-
-def newest(records: Iterable[Record]) -> list[Record]:
-    """Of records that put the same engines to the same question, the last."""
-    last = {}
-    for record in sorted(records, key=lambda record: record.created):
-        engines = frozenset(case.engine for case in record.cases)
-        last[record.target, label(record), *conditions(record).values(), engines] = record
-    return list(last.values())

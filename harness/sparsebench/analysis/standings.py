@@ -1,16 +1,17 @@
-"""Which records still speak for their engines, who leads in each, and by how much over several workloads."""
+"""What a record asked of its engines, who leads in it, and by how much over several workloads."""
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from sparsebench.analysis.results import Figures, conditions, label, results, speedup
 from sparsebench.analysis.stats import Interval
+from sparsebench.record_head import RecordHead
 from sparsebench.records import Case, Record
 
 CANDIDATE = " (candidate)"
@@ -52,23 +53,10 @@ def machine(record: Record) -> Hashable:
     return record.target, conditions(record)["hardware"]
 
 
-def question(record: Record, *ignoring: str) -> Hashable:
+def question(record: Record | RecordHead, *ignoring: str) -> Hashable:
     """What a record asked of its engines, apart from the conditions named."""
     asked = {"target": record.target, "workload": label(record), **conditions(record)}
     return tuple(value for name, value in asked.items() if name not in ignoring)
-
-
-def current(records: Iterable[Record]) -> list[Record]:
-    """Oldest first, without those whose engines a later record put to the same question, at whatever version."""
-    kept: list[Record] = []
-    for group in grouped(sorted(records, key=lambda record: record.created), question):
-        later: list[Counter[str]] = []
-        for record in reversed(group):
-            engines = Counter(family(case.engine) for case in record.cases)
-            if not any(engines <= others for others in later):
-                later.append(engines)
-                kept.append(record)
-    return sorted(kept, key=lambda record: record.created)
 
 
 def ranking(record: Record, baseline: str | None = None) -> list[Passed]:

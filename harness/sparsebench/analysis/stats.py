@@ -8,13 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sparsebench.analysis.thresholds import DRIFT
 from sparsebench.station import intervals
 from sparsebench.station.intervals import Estimate, Interval, Samples, median
 
-__all__ = ["Interval", "Samples", "median"]
-
-# Identical code timed at different moments on a shared host differs by about this standard deviation.
-DRIFT = 0.10
+__all__ = ["DRIFT", "Interval", "Samples", "median"]
 
 
 def t_quantile(freedom: float, error_rate: float) -> float:

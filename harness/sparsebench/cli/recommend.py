@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 EXIT_CODES = {"none fits": 1, "cannot tell": 3}
 
 
-def _limit(metavar: str, text: str, most: float | None = None) -> Any:
+def _limit(metavar: str, text: str, most: float | None = None) -> typer.models.OptionInfo:
     return typer.Option(metavar=metavar, help=text, min=0, max=most)
 
 
-def _only(what: str) -> Any:
+def _only(what: str) -> typer.models.OptionInfo:
     return typer.Option(metavar="NAME", help=f"Consider only this {what}; repeatable.")
 
 
@@ -56,17 +56,25 @@ def recommend(
 
     Exit 0: every workload has a choice or a tie; 1: none fits on some; 2: bad usage; 3: cannot tell.
     """
-    flags = dict(locals())
     from sparsebench import store
     from sparsebench.analysis import recommend as choosing
     from sparsebench.analysis.limits import Limits
     from sparsebench.cli.tables import print_line
 
-    limits = Limits(**{field.name: flags[field.name] for field in fields(Limits)})
+    limits = Limits(
+        max_latency_ms=max_latency_ms,
+        percentile=percentile,
+        min_fps=min_fps,
+        max_memory_mb=max_memory_mb,
+        max_energy_mj=max_energy_mj,
+        max_rel_l2=max_rel_l2,
+        min_agreement=min_agreement,
+        max_score_drop=max_score_drop,
+    )
     for name, value in asdict(limits).items():
         if value is not None and not math.isfinite(value):
             raise InputError(f"--{name.replace('_', '-')} is {value}; give a number, or leave the flag out")
-    if not (records := store.load_recent(store.own_paths(results))):
+    if not (records := store.load_current(store.own_paths(results))):
         raise store.all_damaged(results)
     if not workload:  # a deployment's limits are not meant for a training step, unless it is asked for by name
         records = [record for record in records if not record.workload.training] or records
@@ -109,7 +117,9 @@ def _lines(one: Recommendation, percentile: int) -> list[str]:
         lines += [f"  {_figures(option, percentile)}", *_settings(option)]
     if one.best_other is not None:
         names = listed([_name(option) for option in one.best_other])
-        lines.append(f"  best other engine: {'tie between ' * (len(one.best_other) > 1)}{names or 'none that fits'}")
+        if len(one.best_other) > 1:
+            names = f"tie between {names}"
+        lines.append(f"  best other engine: {names or 'none that fits'}")
         lines += [line for option in one.best_other if option not in one.best for line in _settings(option)]
     if one.runner_up:
         lines.append(f"  runner-up: {_figures(one.runner_up, percentile)}")
@@ -122,14 +132,15 @@ def _lines(one: Recommendation, percentile: int) -> list[str]:
 def _settings(option: Option) -> list[str]:
     from sparsebench.formatting import pairs_text
 
-    return [f"    settings: {pairs_text(option.settings)}"] * bool(option.settings)
+    return [f"    settings: {pairs_text(option.settings)}"] if option.settings else []
 
 
 def _name(option: Option) -> str:
     from sparsebench.analysis.caveats import OWN
 
     version = f" {option.version}" if option.version and "@" not in option.engine else ""
-    return f"{option.engine}{version}{f' ({OWN})' * option.own} in {option.precision}"
+    own = f" ({OWN})" if option.own else ""
+    return f"{option.engine}{version}{own} in {option.precision}"
 
 
 def _figures(option: Option, percentile: int) -> str:

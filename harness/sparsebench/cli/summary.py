@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from sparsebench import report
-from sparsebench.analysis.caveats import OWN, warnings
+from sparsebench.analysis.caveats import OWN, counted, warnings
 from sparsebench.analysis.results import Result, label, results
 from sparsebench.analysis.stages import voxelise_ms
 from sparsebench.cli.tables import print_line, print_table
-from sparsebench.formatting import number
+from sparsebench.formatting import number, workload_name
 from sparsebench.records import Record
 
 HEADERS = (
@@ -38,7 +38,7 @@ def conclude(found: Iterable[Record | None]) -> None:
 
 
 def _name(record: Record) -> str:
-    return label(record) + ("" if record.precision == "fp32" else f" {record.precision}")
+    return workload_name(label(record), record.precision)
 
 
 def _row(result: Result) -> list[object]:
@@ -48,7 +48,8 @@ def _row(result: Result) -> list[object]:
     if figures is None:
         return [*names, "-", "-", "-", "-", error, "-", "-"]
     ratio = figures.speedup
-    speedup = f"{ratio.estimate:.2f}x ({ratio.low:.2f}-{ratio.high:.2f}{', tie' * (1 in ratio)})"
+    tie = ", tie" if 1 in ratio else ""
+    speedup = f"{ratio.estimate:.2f}x ({ratio.low:.2f}-{ratio.high:.2f}{tie})"
     times = figures.latency_ms.estimate, figures.p90_ms, figures.kernel_map_ms, figures.peak_memory_mb
     return [
         *names,
@@ -64,13 +65,16 @@ def _notes(record: Record) -> list[str]:
     outside, capped = sum(frame.outside for frame in frames), sum(frame.capped for frame in frames)
     passes = max((case.parity.passes for case in record.cases if case.parity), default=0)
     facts = [
-        f"{len(frames)} {'simulated ' * record.input.simulated}frame{'s' * (len(frames) > 1)} of "
+        f"{counted(len(frames), 'simulated frame' if record.input.simulated else 'frame')} of "
         f"{frames[record.input.typical_frame].voxels:,} voxels, {passes} passes",
         f"voxelisation {number(voxelise_ms(record))} ms",
     ]
     if not record.workload.reduced:
-        facts += [f"{outside:,} of {sum(frame.points for frame in frames):,} points outside the range"] * bool(outside)
-        facts += [f"{capped:,} voxels beyond the cap"] * bool(capped) + record.input.notes
+        if outside:
+            facts.append(f"{outside:,} of {sum(frame.points for frame in frames):,} points outside the range")
+        if capped:
+            facts.append(f"{capped:,} voxels beyond the cap")
+        facts += record.input.notes
     return [f"{_name(record)}: {line}" for line in ("; ".join(facts), *warnings(record))]
 
 
@@ -79,9 +83,8 @@ def _remarks(rows: list[Result]) -> list[str]:
     for result in rows:
         name, case = _name(result.record), result.case
         if case.status != "ok":
-            remarks.append(
-                f"{case.engine}{f' on {name}' * (case.status != 'unavailable')}: {case.status}: {case.reason}"
-            )
+            subject = case.engine if case.status == "unavailable" else f"{case.engine} on {name}"
+            remarks.append(f"{subject}: {case.status}: {case.reason}")
         elif run := case.sustained:
             frames = f"{run.missed_deadlines} of {len(run.samples_ms)} deadlines"
             remarks.append(f"{case.engine} on {name}: missed {frames} at {run.rate_hz:g} Hz, from points to outputs")

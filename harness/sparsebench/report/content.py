@@ -175,4 +175,5 @@ def span(interval: Interval) -> str:
 
 
 def ratio_cell(ratio: Interval) -> Cell:
-    return Cell(f"{ratio.estimate:.2f}x ({bounds(ratio)}{', tie' * (1 in ratio)})", ratio.estimate)
+    tie = ", tie" if 1 in ratio else ""
+    return Cell(f"{ratio.estimate:.2f}x ({bounds(ratio)}{tie})", ratio.estimate)

@@ -131,7 +131,7 @@ def _plot(axes: Axes, panel: Plot) -> None:
         if series.style == "rings":
             axes.plot(x, y, ls="", ms=12, mew=1.2, **_marker(series.look))
         elif series.style == "steps":
-            axes.plot(x, y, color=series.look.colour, lw=1.2, drawstyle="steps-mid", marker="o" * (len(x) == 1))
+            axes.plot(x, y, color=series.look.colour, lw=1.2, drawstyle="steps-mid", marker="o" if len(x) == 1 else "")
         else:
             size = 7 if series.style == "dots" else 4.5 if len(x) < CROWDED else 0
             axes.plot(x, y, ls="-" if series.style == "line" else "", lw=1.2, ms=size, **_marker(series.look))

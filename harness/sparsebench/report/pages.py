@@ -43,7 +43,7 @@ def _origin(study: Study) -> str:
     """For a figure that is shown apart from the report."""
     machines = dict.fromkeys(f"{hardware(record)}, {record.precision}" for record in study.records)
     caveats = Counter(label for record in study.records for label in labels(record))
-    notes = [label + " in part" * (count < len(study.records)) for label, count in caveats.items()]
+    notes = [f"{label} in part" if count < len(study.records) else label for label, count in caveats.items()]
     return f"Measured on {'; '.join([*machines, *notes])}."
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from sparsebench import store
 from sparsebench.analysis.caveats import counted, hardware
 from sparsebench.analysis.history import History, histories
+from sparsebench.analysis.newest import current, newest_of_each, oldest_first
 from sparsebench.analysis.results import label
-from sparsebench.analysis.standings import Passed, current, grouped, question, ranking
+from sparsebench.analysis.standings import Passed, grouped, question, ranking
 from sparsebench.common.errors import InputError
 from sparsebench.maps.records import MapRecord
-from sparsebench.records import Case, Record
+from sparsebench.records import Case, LayerFacts, Record
 from sparsebench.report.content import MOST_PANELS, Cell, Look, Row
 
 MOST_RECORDS = 300
@@ -51,7 +52,7 @@ class Study:
     @property
     def charted(self) -> list[Record]:
         """The records that get a panel of their own."""
-        recent = {record.id for record in sorted(self.unswept, key=lambda record: record.created)[-MOST_PANELS:]}
+        recent = {record.id for record in oldest_first(self.unswept)[-MOST_PANELS:]}
         return [record for record in self.unswept if record.id in recent]
 
     @property
@@ -71,12 +72,14 @@ class Study:
 
 def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
     map_paths = {path for path in paths if path.suffix == store.MAPS}
-    outlines = {one.id: (path, _outline(one)) for path in paths if path not in map_paths for one in store.load([path])}
-    newest = {(one.setting(), one.tile_m): one for one in store.load_as(MapRecord, map_paths)}
-    maps = sorted(newest.values(), key=lambda one: one.created)[-MOST_RECORDS:]
+    networks: dict[str, list[LayerFacts]] = {}
+    outlines = {
+        one.id: (path, _outline(one, networks)) for path in paths if path not in map_paths for one in store.load([path])
+    }
+    maps = newest_of_each(store.load_as(MapRecord, map_paths), lambda one: (one.setting(), one.tile_m))[-MOST_RECORDS:]
     if not outlines and not maps:
         raise store.all_damaged(root)
-    everything = sorted((record for _, record in outlines.values()), key=lambda record: record.created)
+    everything = oldest_first(record for _, record in outlines.values())
     latest = current(everything)
     records = store.load(outlines[record.id][0] for record in latest[-MOST_RECORDS:])
     records.sort(key=lambda one: (one.target, hardware(one), one.workload.name, one.sweep or ("", 0), one.precision))
@@ -100,9 +103,10 @@ def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
     )
 
 
-def _outline(record: Record) -> Record:
-    """Without the detail that history does not need: a long one would take gigabytes."""
-    record.input.top_down, record.layers = [], []
+def _outline(record: Record, networks: dict[str, list[LayerFacts]]) -> Record:
+    """Without the detail that history does not need, and with equal layers shared: a long one would take gigabytes."""
+    record.input.top_down = []
+    record.layers = networks.setdefault(record.model_dump_json(include={"layers"}), record.layers)
     for case in record.cases:
         for process in case.processes:
             process.layer_ms, process.map_ms_by_layer = {}, {}
@@ -112,10 +116,11 @@ def _outline(record: Record) -> Record:
 def _names(records: list[Record]) -> dict[str, str]:
     """As short as tells the records apart."""
     targets, precisions = {record.target for record in records}, {record.precision for record in records}
-    names = {
-        one.id: label(one) + f" {one.precision}" * (len(precisions) > 1) + f" on {one.target}" * (len(targets) > 1)
-        for one in records
-    }
+    names = {}
+    for one in records:
+        names[one.id] = f"{label(one)} {one.precision}" if len(precisions) > 1 else label(one)
+        if len(targets) > 1:
+            names[one.id] += f" on {one.target}"
     for distinction in DISTINCTIONS:
         for namesakes in grouped(records, lambda record: names[record.id]):
             if len(set(map(distinction, namesakes))) > 1:

@@ -14,7 +14,7 @@ from sparsebench.report.study import Study
 
 def energy(study: Study) -> Section:
     panels = [
-        Bars(study.names[record.id], bars, f"drawn by {record.host.power_scope}" * bool(record.host.power_scope))
+        Bars(study.names[record.id], bars, f"drawn by {record.host.power_scope}" if record.host.power_scope else "")
         for record in study.charted
         if (bars := _bars(study, record))
     ]

@@ -6,10 +6,12 @@ import math
 from collections.abc import Iterator
 
 from sparsebench.analysis import stats
-from sparsebench.analysis.gate import Side, stack_changes
+from sparsebench.analysis.attribution import network_change, stack_changes
 from sparsebench.analysis.history import History, Step
-from sparsebench.analysis.results import latencies
+from sparsebench.analysis.newest import recency
+from sparsebench.analysis.results import Side, latencies
 from sparsebench.analysis.standings import family, grouped, question, version
+from sparsebench.formatting import at_most
 from sparsebench.report.content import RING, Cell, Chart, Look, Plot, Row, Section, Series, ratio_cell, section, table
 from sparsebench.report.study import Study
 
@@ -18,17 +20,16 @@ MOST_ROWS, MOST_CHANGES, MOST_KEYS = 200, 6, 12
 
 
 def history(study: Study) -> Section:
-    names = {question(record): study.names[record.id] for record in study.records}
-    named = [(names[question(one.records[-1])], one) for one in study.histories]
+    named = [(_name(study, one), one) for one in study.histories]
     drawn = [(name, one) for name, one in named if study.legend(one.records)]
     steps = [(name, step) for name, one in named for step in one.steps]
-    steps.sort(key=lambda pair: pair[1].after.record.created, reverse=True)
+    steps.sort(key=lambda pair: recency(pair[1].after.record), reverse=True)
     versions = sorted(_versions(study, named), key=lambda row: str(row["Last"]), reverse=True)
     engines = study.legend(record for _, one in drawn for record in reversed(one.records))
     marks = {change: look for change, look in MARKS.items() if any(step.change == change for _, step in steps)}
     return section(
         "History",
-        "Runs on equal hardware, input, weights, precision and threads. Separate runs drift apart by about "
+        "Runs on equal hardware, network, input, weights, precision and threads. Separate runs drift apart by about "
         f"{stats.DRIFT:.0%}, so only a larger step is marked; sparsebench compare resolves smaller ones.",
         Chart(
             "history",
@@ -39,6 +40,13 @@ def history(study: Study) -> Section:
         table("Steps", (_step_row(study, name, step) for name, step in steps[:MOST_ROWS]), _cut(len(steps))),
         table("Versions", versions[:MOST_ROWS], _cut(len(versions)), folded=True),
     )
+
+
+def _name(study: Study, history: History) -> str:
+    last = history.records[-1]
+    shown = max((record for record in study.records if question(record) == question(last)), key=recency)
+    name = study.names[shown.id]
+    return f"{name}, network until {last.created:%Y-%m-%d %H:%M}" if network_change(last, shown) else name
 
 
 def _cut(rows: int) -> str:
@@ -72,21 +80,25 @@ def _plot(study: Study, name: str, history: History) -> Plot:
     return Plot(name, f"{len(dates):,} runs, {period} UTC", "median ms", series, ticks)
 
 
+def _step_cell(step: Step) -> Cell:
+    if step.regression:
+        return Cell(f"broke: {step.after.case.status}" if step.change == "broke" else step.change, tone="bad")
+    return Cell(step.change, tone="good" if step.change in ("faster", "mended") else "quiet")
+
+
 def _step_row(study: Study, name: str, step: Step) -> Row:
     before, after = step.before, step.after
     changes = stack_changes(before, after)
-    more = [f"and {len(changes) - MOST_CHANGES} more"] * (len(changes) > MOST_CHANGES)
-    change = f"broke: {after.case.status}" if step.change == "broke" else step.change
     return {
         "Date": f"{after.record.created:%Y-%m-%d %H:%M}",
         "Workload": name,
         "Engine": study.engine(after.case.engine),
-        "Step": Cell(change, tone="bad" if step.regression else "good"),
+        "Step": _step_cell(step),
         "Version": " to ".join(dict.fromkeys(filter(None, (version(before.case), version(after.case))))),
         "Time ratio": ratio_cell(step.ratio) if step.ratio else None,
         "Before ms": _median(before) if before.case.status == "ok" else None,
         "After ms": _median(after) if after.case.status == "ok" else None,
-        "What changed": "; ".join(changes[:MOST_CHANGES] + more) or "nothing recorded",
+        "What changed": "; ".join(at_most(MOST_CHANGES, changes)) or "nothing recorded",
     }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sparsebench.analysis.caveats import labels
 from sparsebench.analysis.standings import grouped
+from sparsebench.formatting import at_most
 from sparsebench.records import Record
 from sparsebench.report.content import Chart, Picture, Row, Section, section, table
 from sparsebench.report.study import Study
@@ -41,16 +42,17 @@ def inputs(study: Study) -> Section:
 
 def _kind(record: Record) -> str:
     kind = "simulated" if record.input.simulated else "scanned"
-    return f"{kind}{', reduced' * record.workload.reduced}: {record.input.frames[0].voxels:,} voxels"
+    if record.workload.reduced:
+        kind += ", reduced"
+    return f"{kind}: {record.input.frames[0].voxels:,} voxels"
 
 
 def _frames(study: Study, record: Record) -> Row:
     frames = record.input.frames
     samples = [sample for frame in frames for sample in frame.samples]
-    more = [f"and {len(samples) - MOST_SAMPLES:,} more"] * (len(samples) > MOST_SAMPLES)
     return {
         "Workload": study.names[record.id],
-        "Source": ", ".join(samples[:MOST_SAMPLES] + more),
+        "Source": ", ".join(at_most(MOST_SAMPLES, samples)),
         "Frames": len(frames),
         "Batch": record.batch,
         "Typical voxels": frames[record.input.typical_frame].voxels,

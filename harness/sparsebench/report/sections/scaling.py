@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from sparsebench.analysis.newest import newest_of_each
 from sparsebench.analysis.results import conditions
 from sparsebench.analysis.standings import grouped, machine
 from sparsebench.records import Record
@@ -42,11 +43,11 @@ def curves(records: list[Record]) -> list[list[Record]]:
             "voxel_size": repr(record.workload.voxels.get("size")),
         }
         fixed = [value for name, value in sizes.items() if name != axis]
-        model = record.workload.name, facts["network"], facts["weights"], record.precision
+        model = record.workload.name, facts["network"], record.workload.code, facts["weights"], record.precision
         return axis, machine(record), *model, *fixed, record.input.frames[0].samples[0]
 
-    swept = sorted((record for record in records if record.sweep), key=lambda one: (_sweep(one), one.created))
-    return [list({record.sweep: record for record in curve}.values()) for curve in grouped(swept, rest)]
+    swept = newest_of_each((record for record in records if record.sweep), lambda one: (rest(one), one.sweep))
+    return grouped(sorted(swept, key=_sweep), rest)
 
 
 def scaling(study: Study) -> Section:
@@ -91,7 +92,8 @@ def _plot(study: Study, curve: list[Record]) -> Plot:
     room = math.log(values[-1] / values[0]) / (MOST_TICKS + 1)
     ticks = values[:1]
     for value in values[1:]:
-        ticks += [value] * (math.log(value / ticks[-1]) >= room)
+        if math.log(value / ticks[-1]) >= room:
+            ticks.append(value)
     title = study.names[curve[0].id].replace(f" {_sweep(curve[0])[0]}={values[0]:g}", "", 1)
     labels = {value: f"{value / 1000:g}k" if value >= 1000 else f"{value:g}" for value in ticks}
     return Plot(title, axis_name(curve[0]), "median ms", series, labels, logarithmic=True)

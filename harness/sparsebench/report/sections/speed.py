@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from sparsebench.analysis import stats
 from sparsebench.analysis.caveats import counted, engine_label, hardware
+from sparsebench.analysis.newest import newest_of_each
 from sparsebench.analysis.results import speedup, stacks_differ
 from sparsebench.analysis.standings import Passed, family, grouped, machine, mean_speedups
 from sparsebench.formatting import number
@@ -97,8 +98,8 @@ def _means(study: Study) -> Iterator[Row]:
         return machine(record), record.precision, record.threads, record.workload.training, engines
 
     for records in grouped(study.unswept, kind):
-        once = {record.workload.name: record for record in sorted(records, key=lambda record: record.created)}
-        if means := mean_speedups(list(once.values()), study.baseline):
+        once = newest_of_each(records, lambda record: record.workload.name)
+        if means := mean_speedups(once, study.baseline):
             for engine, ratio in means.speedups.items():
                 yield {
                     "Target": f"{records[0].target}: {hardware(records[0])}",
@@ -108,7 +109,7 @@ def _means(study: Study) -> Iterator[Row]:
                     "Over": means.baseline,
                     "Workloads": ", ".join(sorted(record.workload.name for record in means.counted)),
                     "Left out": ", ".join(sorted(record.workload.name for record in means.left_out)),
-                    "Note": "crosses versions of torch or CUDA" * any(map(stacks_differ, means.counted)),
+                    "Note": "crosses versions of torch or CUDA" if any(map(stacks_differ, means.counted)) else "",
                 }
 
 

@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
+from sparsebench.analysis.attribution import of_the_newest_network
 from sparsebench.analysis.caveats import counted, hardware
+from sparsebench.analysis.newest import oldest_first
 from sparsebench.analysis.results import label
 from sparsebench.analysis.standings import grouped, machine, question
-from sparsebench.records import Record
+from sparsebench.records import Case, Record
 from sparsebench.report.content import Bars, Cell, Chart, Row, Section, section, table
 from sparsebench.report.sections.speed import bar
 from sparsebench.report.study import Study
 
 
 def targets(study: Study) -> Section:
-    by_age = sorted(study.unswept, key=lambda record: record.created)
+    by_age = oldest_first(study.unswept)
     places = grouped(by_age, lambda record: record.target)
     crowded = {records[0].target for records in places if len(set(map(machine, records))) > 1}
 
     def place(record: Record) -> str:
-        return record.target + f" ({hardware(record)}, {record.host.hardware.cores} cores)" * (record.target in crowded)
+        if record.target in crowded:
+            return f"{record.target} ({hardware(record)}, {record.host.hardware.cores} cores)"
+        return record.target
 
     panels: list[Bars] = []
     rows: list[Row] = []
-    for records in grouped(by_age, lambda record: question(record, "target", "hardware", "threads", "precision")):
+    for alike in grouped(by_age, lambda record: question(record, "target", "hardware", "threads", "precision")):
+        records = of_the_newest_network(alike)
         if len(set(map(machine, records))) < 2:
             continue
         varied = len({record.threads for record in records}) > 1
-        latest = {
-            (case.engine, one.precision, place(one) + f", {counted(one.threads, 'thread')}" * varied): (one, case)
-            for one in records
-            for case in one.cases
-        }
+        latest: dict[tuple[str, str, str], tuple[Record, Case]] = {}
+        for one in records:
+            where = f"{place(one)}, {counted(one.threads, 'thread')}" if varied else place(one)
+            latest |= {(case.engine, one.precision, where): (one, case) for case in one.cases}
         bars = {key: bar(study, *latest[key], f"{key[2]}, {key[1]}: {key[0]}") for key in latest}
         if drawn := [bars[key] for key in sorted(bars, key=lambda key: (key[2], key[1])) if bars[key].parts]:
             panels.append(Bars(label(records[0]), drawn))
