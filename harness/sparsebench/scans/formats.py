@@ -1,5 +1,6 @@
 """The formats that describe themselves, each read by its own library."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from sparsebench.scans.paths import SCENE_POINTS, label_file
 from sparsebench.scans.scenes import load_array, read_scene
 from sparsebench.scans.text import Table, check_rows_are_whole, read_table
 
+PTS_COLUMNS = ["x", "y", "z", "intensity", "r", "g", "b"]
 PCD_HEADER_BYTES = 65536
 PCD_FIELD_LINES = ("FIELDS", "SIZE", "TYPE", "COUNT")
 
@@ -99,6 +101,8 @@ def read_text(path: Path, layout: Layout) -> Cloud:
     table = read_table(path, least_numbers=3)
     check_rows_are_whole(path, table)
     metres = table.metres or layout.metres
+    if table.header is None and path.suffix.lower() == ".pts" and table.rows.notna().any().tolist() == [True] * 7:
+        table = replace(table, header=PTS_COLUMNS)
     if table.header is None:
         numbers = _unnamed_numbers(table)
         if not (layout.dataset and layout.dataset.columns) and _starts_with_a_count(numbers):

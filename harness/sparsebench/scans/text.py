@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sparsebench.common.errors import InputError
-from sparsebench.scans.units import BRACKETS, METRES, is_unit
+from sparsebench.scans.units import BRACKETS, METRES, is_unit, unit_among
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,7 @@ HEAD_LINES = 200
 LONGEST_LINE = 10_000
 COMMENTS = ("#", "//", "%")
 GROUPED_NUMBER = re.compile(r"[+-]?\d{1,3}(([ \u00a0\u202f'\u2019]\d{3})+([.,]\d+)?|(,\d{3})+\.\d+|(\.\d{3})+,\d+)")
-STATED_UNIT = re.compile(r"\bunits?\b\W*(?:are |in )*([a-z][a-z _]*)", re.IGNORECASE)
+STATED_UNIT = re.compile(r"\b(?:units?|coordinates in)\b(.*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def read_table(path: Path, least_numbers: int, as_text: bool = False) -> Table:
             skipinitialspace=True,
             dtype=str if as_text else None,
         )
-    stated = (re.sub("[ _]", "", unit.lower()) for unit in STATED_UNIT.findall("".join(head[:start])))
+    stated = (unit_among(words) for words in STATED_UNIT.findall("".join(head[:start])))
     metres = next((METRES[unit] for unit in stated if unit in METRES), None)
     return Table(rows.reindex(columns=range(width)), header, decimal, separator, start, metres)
 

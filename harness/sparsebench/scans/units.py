@@ -13,8 +13,8 @@ METRES = {
         0.01: "cm centimetre centimetres centimeter centimeters",
         1e-3: "mm millimetre millimetres millimeter millimeters",
         1e-6: "um μm",
-        0.3048: "ft foot feet ift intlft internationalfeet",
-        1200 / 3937: "ftus usft sft usfeet usfoot ussurveyfoot ussurveyfeet surveyfeet",
+        0.3048: "ft foot feet ift",
+        1200 / 3937: "ftus usft sft",
         0.0254: "in inch inches",
         0.9144: "yd yard yards",
     }.items()
@@ -42,9 +42,18 @@ def is_unit(text: str) -> bool:
 def split_unit(name: str) -> tuple[str, str]:
     """`X (ft)`, `x_mm` and `t/ms` each give a name and a unit. Without one, the unit is empty."""
     if bracketed := BRACKETS.search(name):
-        return BRACKETS.sub("", name), _spelling(bracketed[1])
+        return BRACKETS.sub("", name), unit_among(bracketed[1])
     suffixed = SUFFIX.fullmatch(name.strip())
     return (suffixed[1], _spelling(suffixed[2])) if suffixed and is_unit(suffixed[2]) else (name, "")
+
+
+def unit_among(text: str) -> str:
+    """The unit in words such as `in US survey feet` or `NAVD88, m`."""
+    words = re.findall(r"[^\W_]+|°", text.casefold())
+    units = [word for word in words if is_unit(word) and (word != "in" or len(words) == 1)]
+    if {"us", "survey"} & set(words) and any(METRES.get(unit) == METRES["ft"] for unit in units):
+        return "ftus"
+    return units[0] if units else ""
 
 
 def metres_in(name: str, default: float = 1) -> float:
@@ -60,4 +69,4 @@ def per_second(name: str) -> float | None:
 
 
 def _spelling(unit: str) -> str:
-    return re.sub(r"[\s_.()\[\]-]", "", unit.casefold().removeprefix("in "))
+    return re.sub(r"[\s_.()\[\]-]", "", unit.casefold())
