@@ -178,7 +178,7 @@ def test_a_wrong_data_set_is_refused_by_its_key(here, content, says):
 def test_kittis_camera_view_is_cut_by_the_scans_own_calibration_and_image(here):
     scan = save(here, "training/velodyne/000007.bin", FRACTIONS)
     view = {"camera_view": True}
-    close(feats("kitti", "xyz", view, scan=scan), XYZ)
+    close(feats("kitti", "xyz", view, scan="training"), XYZ)
     lines = f"P2: 100 0 50 0 0 100 20 0 0 0 1 0\nR0_rect: 1 0 0 0 1 0 0 0 1\nTr_velo_to_cam: {row(LIDAR_TO_CAMERA)}\n"
     here.write("training/calib/000007.txt", lines)
     Image.new("L", (100, 40)).save(here.write("training/image_2/000007.png", b""))

@@ -105,7 +105,8 @@ def _expand(pattern: str) -> list[Path]:
         raise InputError(f"{pattern}: there is no such file or folder, and nothing matches it. Check the path.")
     inside = [path for match in matches if match.is_dir() for path in match.iterdir()]
     scenes = [path / SCENE_POINTS for path in inside]
-    scans = _only_scans(matches) or _only_scans(inside) or _only_scans(scenes)
+    sequences = [path for match in matches for path in (match / "velodyne").glob("*")]  # as KITTI keeps them
+    scans = _only_scans(matches) or _only_scans(inside) or _only_scans(scenes + sequences)
     if not scans:
         deeper = f" For scans in subfolders, give '{literal / '**' / '*'}'." if literal.is_dir() else ""
         raise InputError(f"{pattern}: found no scans, which end in {', '.join(KINDS)}.{deeper}")
