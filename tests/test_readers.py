@@ -308,6 +308,7 @@ def test_a_literal_name_wins_over_its_glob_reading(write):
         ("2.5 0 -1 0 5 1 0 0 6 0 0 1 7 0 0 0 1", 2.5),
         ("# timestamp tx ty tz qx qy qz qw\n2.5 5 6 7 0 0 0.70711 0.70711", 2.5),
         ("t,x,y,z,qw,qx,qy,qz\n2.5,5,6,7,0.70711,0,0,0.70711", 2.5),
+        ("timestamp_ns,qw,qx,qy,qz,tx_m,ty_m,tz_m,note\n25,0.70711,0,0,0.70711,5,6,7,parked", 25),
     ],
 )
 def test_every_spelling_of_a_pose_gives_the_same_matrix(write, row, time):

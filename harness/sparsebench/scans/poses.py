@@ -20,6 +20,11 @@ ROTATION_TOLERANCE = 0.02
 LEAST_TRAVEL_M = 0.2  # a shorter path may be jitter, and shows no direction
 UNIX_TIMES_S = (3e8, 5e9)  # the years 1979 to 2128
 SWEEP_GAPS_S = (1e-3, 9.9)
+TUM_COLUMNS = (
+    ("t", "time", "timestamp", "stamp"),
+    *((axis, f"t{axis}", f"p{axis}") for axis in "xyz"),
+    *((f"q{part}", f"q_{part}") for part in "xyzw"),
+)
 
 
 @dataclass(frozen=True)
@@ -56,11 +61,12 @@ def read_poses(path: Path) -> Poses:
     """One row for each scan: a row-major 3x4 or 4x4 matrix, with or without a time before it, or TUM's."""
     with reading(path, "a table of poses"):
         table = read_table(path, least_numbers=3)
-        rows = np.column_stack([table.numbers(place) for place in table.rows])
+        places = _named_places(table.header or []) or list(table.rows)
+        rows = np.column_stack([table.numbers(place) for place in places])
         blank = np.isnan(rows)
         filled = np.flatnonzero(~blank.all(axis=0))
         rows = rows[~blank.all(axis=1)][:, filled]
-        header = [table.header[place] if table.header else "" for place in filled]
+        header = [table.header[places[column]] if table.header else "" for column in filled]
         rows *= [metres_in(name) for name in header]
         width = rows.shape[1]
         if width not in (8, 12, 13, 16, 17):
@@ -78,6 +84,13 @@ def read_poses(path: Path) -> Poses:
             matrices[:, : width // 4] = rows[:, width % 4 :].reshape(len(rows), -1, 4)
         _require(_are_rigid(matrices), "is not a rotation and a translation, written row by row")
         return Poses(matrices, times, per_second(header[0]))
+
+
+def _named_places(header: list[str]) -> list[int]:
+    """The columns of TUM's eight numbers, where a header names them all, in whatever order and company."""
+    names = [plain_name(name) for name in header]
+    places = [next((names.index(name) for name in spellings if name in names), None) for spellings in TUM_COLUMNS]
+    return [] if None in places else [place for place in places if place is not None]
 
 
 def in_lidar_frame(poses: Poses, file: Path, scan: Path, frame: PoseFrame | None) -> Poses:
