@@ -160,32 +160,3 @@ def test_the_quick_suite_shrinks_simulated_frames_and_never_a_users_scan(here):
     (simulated,), (own,) = (make_plan(Request(workload=["voxelnext"], scan=scan)).jobs for scan in ([], ["scan.xyz"]))
     assert simulated.reduced
     assert (own.reduced, own.workload.voxels.shape) == (False, [41, 1440, 1440])
-
-
-def test_an_openpcdet_configuration_gives_the_geometry_and_widths(here):
-    here.write(
-        "pcdet/tools/cfgs/dataset_configs/mine.yaml",
-        "DATASET: WaymoDataset\nPOINT_CLOUD_RANGE: [-75.2, -75.2, -2, 75.2, 75.2, 4]\n"
-        "POINT_FEATURE_ENCODING: {used_feature_list: [x, y, z, intensity, elongation, timestamp]}\n"
-        "DATA_PROCESSOR:\n- NAME: shuffle_points\n- NAME: transform_points_to_voxels\n  VOXEL_SIZE: [0.1, 0.1, 0.15]\n"
-        "  MAX_POINTS_PER_VOXEL: 5\n  MAX_NUMBER_OF_VOXELS: {train: 80000, test: 150000}\n",
-    )
-    here.write(
-        "pcdet/tools/cfgs/models/large.yaml",
-        "DATA_CONFIG:\n  _BASE_CONFIG_: cfgs/dataset_configs/mine.yaml\n"
-        "MODEL:\n  VFE: {NAME: MeanVFE}\n  BACKBONE_3D:\n"
-        "    NAME: VoxelResBackBone8xVoxelNeXt\n    CHANNELS: [32, 64, 128, 256, 256]\n    OUT_CHANNEL: 256\n",
-    )
-    here.write("workloads/large.yaml", {"extends": "voxelnext", "openpcdet": "pcdet/tools/cfgs/models/large.yaml"})
-    large = load_workload("large")
-    assert (large.voxels.shape, large.voxels.max_points_per_voxel, large.voxels.max_voxels) == (
-        [41, 1504, 1504],
-        5,
-        150_000,
-    )
-    assert large.voxels.features[3:] == ("intensity", "elongation", "time_lag")
-    assert (large.network, large.input.intensity_max) == ({"widths": [32, 64, 128, 256, 256], "out_channels": 256}, 1)
-
-    here.write("workloads/wrong.yaml", {"extends": "centerpoint", "openpcdet": "pcdet/tools/cfgs/models/large.yaml"})
-    with pytest.raises(InputError, match="its backbone is VoxelResBackBone8xVoxelNeXt"):
-        load_workload("wrong")

@@ -28,7 +28,7 @@ class Group:
 
     def overlaps(self, rows: torch.Tensor) -> torch.Tensor:
         """What the head predicts for each box's overlap with its object."""
-        return ((_wide(self.regression[rows, -1]) + 1) / 2).clamp(0, 1)
+        return ((wide(self.regression[rows, -1]) + 1) / 2).clamp(0, 1)
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Decoder:
 
     def best(self, group: Group) -> tuple[torch.Tensor, torch.Tensor]:
         """Candidates, best first, and their rows. Ranking by logit avoids the ties of a saturated score."""
-        logits, places = _wide(group.logits.T.flatten()).topk(min(self.settings.candidates, group.logits.numel()))
+        logits, places = wide(group.logits.T.flatten()).topk(min(self.settings.candidates, group.logits.numel()))
         scores = logits.sigmoid()
         places, scores = places[scores > self.threshold], scores[scores > self.threshold]
         rows = places % max(len(group.cells), 1)
@@ -121,7 +121,7 @@ class Decoder:
         return self.boxes(group, rows, labels, scores), rows
 
     def boxes(self, group: Group, rows: torch.Tensor, labels: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        values = _wide(group.regression[rows])
+        values = wide(group.regression[rows])
         xy = (group.cells[rows] + values[:, :2]) * values.new_tensor(self.cell_m) + values.new_tensor(self.corner)
         boxes = values.new_zeros((len(rows), len(BOX)))
         boxes[:, LABEL], boxes[:, SCORE] = (
@@ -142,8 +142,10 @@ class Decoder:
     def suppressed(self, boxes: torch.Tensor) -> torch.Tensor:
         nms: tuple[Any, ...] = self.settings.nms_threshold, self.settings.nms_candidates, self.settings.nms_kept
         if np.isscalar(nms[0]):
-            return _nms(boxes, *nms)
-        return torch.cat([_nms(boxes[boxes[:, LABEL] == label], *own) for label, own in enumerate(zip(*nms))])
+            return non_maximum_suppression(boxes, *nms)
+        return torch.cat(
+            [non_maximum_suppression(boxes[boxes[:, LABEL] == label], *own) for label, own in enumerate(zip(*nms))]
+        )
 
 
 class RectifyingDecoder(Decoder):
@@ -151,7 +153,7 @@ class RectifyingDecoder(Decoder):
 
     def select(self, group: Group) -> torch.Tensor:
         logits, labels = group.logits.max(dim=1)
-        scores = _wide(logits).sigmoid()
+        scores = wide(logits).sigmoid()
         rows = (scores > self.threshold).nonzero()[:, 0]
         boxes = self.in_range(self.boxes(group, rows, labels[rows], (scores[rows] * group.overlaps(rows)).sqrt()))
         boxes = boxes[boxes[:, SCORE].argsort(descending=True)]
@@ -193,7 +195,7 @@ class PoolingDecoder(Decoder):
         return boxes[boxes[:, SCORE].topk(min(self.kept, len(boxes))).indices]
 
 
-def _nms(boxes: torch.Tensor, threshold: float, candidates: int, kept: int) -> torch.Tensor:
+def non_maximum_suppression(boxes: torch.Tensor, threshold: float, candidates: int, kept: int) -> torch.Tensor:
     """Of boxes in order of score, those that no better survivor overlaps."""
     boxes = boxes[:candidates]
     xy, reach = boxes[:, CENTRE][:, :2], boxes[:, SIZE][:, :2].norm(dim=1) / 2
@@ -208,7 +210,7 @@ def _nms(boxes: torch.Tensor, threshold: float, candidates: int, kept: int) -> t
     return boxes[np.flatnonzero(alive)[:kept]]
 
 
-def _wide(values: torch.Tensor) -> torch.Tensor:
+def wide(values: torch.Tensor) -> torch.Tensor:
     """In half precision a centre at 100 m would move in steps of 6 cm."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
 

@@ -9,7 +9,4 @@ voxels:
   max_points_per_voxel: 10
   max_voxels: 160000
   arithmetic: float32
-input: {simulate: street32x10, sweeps: 10, rate_hz: 20, intensity_max: 255, usual_voxels: 105000}
-openpcdet_names:
-  backbone: VoxelResBackBone8x
-  options: {USE_BIAS: block_bias}
+input: {dataset: nuscenes, simulate: street32x10, sweeps: 10, usual_voxels: 105000}

@@ -17,6 +17,7 @@ from sparsebench.worker.naming import Naming
 from sparsebench.worker.tensor import SparseTensor
 
 from . import pillarnet, voxel_detectors
+from .anchor_head import AnchorHead
 from .bev_neck import EPS, BevNeck, dense_stage, joined
 from .boxes import Decoder, Decoding, PoolingDecoder, RectifyingDecoder
 from .centerpoint_names import det3d_head, mmdetection3d_head
@@ -61,11 +62,24 @@ def _sections(head: Mapping[str, Any] | None, decoding: Mapping[str, Any] | None
     return options, selection
 
 
-def _after_the_neck(model: PillarNet | CenterPoint, bev: torch.Tensor) -> dict[str, torch.Tensor]:
+def _bev_channels(model: voxel_detectors.CenterPoint, voxels: VoxelSpec) -> int:
+    """The backbone's width, times the planes that its strides leave of the grid's height."""
+    shape = tuple(voxels.shape or ())
+    for layer in model.modules():
+        if isinstance(layer, SparseConv):
+            shape = layer.geometry.shape_after(shape)
+    if shape[0] < 1:
+        raise ValueError("its strides leave nothing of the grid's height; use thinner voxels or a higher range")
+    return model.out.out_channels * shape[0]
+
+
+def _after_the_neck(
+    model: PillarNet | CenterPoint | Second, bev: torch.Tensor, decode: Callable[..., torch.Tensor]
+) -> dict[str, torch.Tensor]:
     model.end_part()
     heatmap, regression = model.head(bev)
     model.end_part()
-    boxes = {} if model.training else {"objects.boxes": model.decoder.dense(heatmap, regression)}
+    boxes = {} if model.training else {"objects.boxes": decode(heatmap, regression)}
     model.end_part()
     return {"heatmap": heatmap, "regression": regression, **boxes}
 
@@ -105,7 +119,7 @@ class PillarNet(pillarnet.PillarNet):
         self.end_part()
         bev = x.dense()
         bev = self.fuse(joined(self.lateral(bev), self.top(self.dense(bev))))
-        return {"stage4": x, **_after_the_neck(self, bev)}
+        return {"stage4": x, **_after_the_neck(self, bev, self.decoder.dense)}
 
 
 class CenterPoint(voxel_detectors.CenterPoint):
@@ -127,7 +141,7 @@ class CenterPoint(voxel_detectors.CenterPoint):
         nest(self, "backbone_3d")
         options, selection = _sections(head, decoding)
         self.decoder = Decoder(voxels, groups, velocity, score_threshold, selection)
-        self.neck = BevNeck("backbone_2d", self.bev_channels(voxels), **(neck or {}))
+        self.neck = BevNeck("backbone_2d", _bev_channels(self, voxels), **(neck or {}))
         quantities = options.quantities("center", "center_z", velocity)
         self.head = _dense_head("dense_head", self.neck.out_channels, head_width, groups, quantities, options)
 
@@ -144,20 +158,33 @@ class CenterPoint(voxel_detectors.CenterPoint):
             return array.swapaxes(0, 1)
         return head(name, array)
 
-    def bev_channels(self, voxels: VoxelSpec) -> int:
-        """The backbone's width, times the planes that its strides leave of the grid's height."""
-        shape = tuple(voxels.shape or ())
-        for layer in self.modules():
-            if isinstance(layer, SparseConv):
-                shape = layer.geometry.shape_after(shape)
-        if shape[0] < 1:
-            raise ValueError("its strides leave nothing of the grid's height; use thinner voxels or a higher range")
-        return self.out.out_channels * shape[0]
+    def forward(self, x: SparseTensor) -> dict[str, Any]:
+        x = self.encode(x)
+        self.end_part()
+        return {"out": x, **_after_the_neck(self, self.neck(x.dense().flatten(1, 2)), self.decoder.dense)}
+
+
+class Second(voxel_detectors.CenterPoint):
+    """The same backbone and neck under a head with anchors, which an OpenPCDet configuration describes."""
+
+    parts = PillarNet.parts
+
+    def __init__(
+        self, voxels: VoxelSpec, head: Mapping[str, Any], neck: Mapping[str, Any] | None = None, **backbone: Any
+    ) -> None:
+        super().__init__(voxels, **backbone)
+        nest(self, "backbone_3d")
+        self.neck = BevNeck("backbone_2d", _bev_channels(self, voxels), **(neck or {}))
+        self.head = AnchorHead(voxels, self.neck.out_channels, **head)
+        self.unused_entries = tuple(f"{name}.head_label_indices" for name in self.head.names)
+
+    def other_namings(self) -> list[Naming]:
+        return []  # other code bases' anchor heads code their boxes differently
 
     def forward(self, x: SparseTensor) -> dict[str, Any]:
         x = self.encode(x)
         self.end_part()
-        return {"out": x, **_after_the_neck(self, self.neck(x.dense().flatten(1, 2)))}
+        return {"out": x, **_after_the_neck(self, self.neck(x.dense().flatten(1, 2)), self.head.decode)}
 
 
 class VoxelNeXt(voxel_detectors.VoxelNeXt):

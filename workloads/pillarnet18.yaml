@@ -7,4 +7,4 @@ voxels:
   features: [x, y, z, intensity, time_lag]
   pooling: none
   arithmetic: float32
-input: {simulate: street32x10, sweeps: 10, rate_hz: 20, intensity_max: 255, usual_voxels: 84000}
+input: {dataset: nuscenes, simulate: street32x10, sweeps: 10, usual_voxels: 84000}

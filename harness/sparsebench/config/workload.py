@@ -15,6 +15,7 @@ from sparsebench.config.schema import Strict, Text, validated
 from sparsebench.config.yaml_files import lineage, merged
 
 FOLDER = "workloads"
+Chain = list[tuple[Path, dict[str, Any]]]  # files and their contents, from the most basic
 
 
 class Task(Strict):
@@ -70,15 +71,34 @@ def load_workload(entry: str | dict[str, Any], origin: Path = Path("suite")) -> 
     base = own.pop("extends", None)
     if base is None and "name" not in own:
         raise InputError(f"{origin}: workloads: an entry needs `extends`, or a `name` and a whole definition")
-    chain = lineage("workload", FOLDER, str(base), origin.parent) if base is not None else []
+    chain = _lineage(str(base), origin.parent) if base is not None else []
     name = chain[-1][0].stem if chain else ""
     if own:
         chain.append((origin, own))
+    return validated(Workload, {"name": name, **_definition(chain)}, chain[-1][0])
+
+
+def _lineage(name: str, beside: Path = Path()) -> Chain:
+    if (beside / name).is_file():
+        openpcdet.refuse_python(beside / name)
+    return lineage("workload", FOLDER, name, beside)
+
+
+def _definition(chain: Chain) -> dict[str, Any]:
+    """A file's OpenPCDet configuration overrides the files before it, and yields to the file's own keys."""
     data: dict[str, Any] = {}
-    for _, content in chain:
+    extended: list[str] = []
+    for path, content in chain:
+        if openpcdet.is_configuration(content):
+            content = {"openpcdet": path}
         if "openpcdet" in content:
             config = Path(str(content.pop("openpcdet"))).expanduser()
-            data = merged(data, openpcdet.read(config, data.get("openpcdet_names", {})))
+            if not extended:
+                detector = openpcdet.detector_for(config)
+                data, extended = _definition(_lineage(detector)), [detector]
+            source = content.get("input")
+            dataset = source.get("dataset") if isinstance(source, dict) else None
+            data = merged(data, openpcdet.read(config, extended, dataset and str(dataset)))
         data = merged(data, content)
-    data.pop("openpcdet_names", None)
-    return validated(Workload, {"name": name, **data}, chain[-1][0])
+        extended.append(path.stem)
+    return data

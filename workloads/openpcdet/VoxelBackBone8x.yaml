@@ -1,0 +1,2 @@
+extends: VoxelResBackBone8x
+network: {widths: [16, 32, 64, 64], residual: false}
