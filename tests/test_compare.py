@@ -24,7 +24,7 @@ def test_a_slower_larger_leaking_candidate_is_a_regression_and_its_layer_is_name
         "            np.ones(100_000_000, np.uint8)\n"
         "        return super().kernel_map(geometry, fine, coarse)\n",
     )
-    project.write("envs/worse.yaml", {"adapter": "worse"})
+    project.write("envs/worse.yaml", {"extends": "reference", "adapter": "worse"})
     (found,) = project.json("compare", "reference", "worse", *BRIEFLY, code=1)["comparisons"]
 
     assert found["verdict"] == "slower"

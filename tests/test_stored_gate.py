@@ -9,8 +9,10 @@ from typer.testing import CliRunner
 
 from conftest import ROOT
 from made_up_records import LAYERS, case, failed, record, save
+from sparsebench import store
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
+from sparsebench.maps.records import MapCase, MapFacts, MapRecord, MapWorkload
 from sparsebench.records import Memory, Telemetry
 
 BEFORE, AFTER = Path("before"), Path("after")
@@ -220,6 +222,42 @@ def test_a_copy_of_the_published_example_is_no_part_of_the_baseline():
     shutil.copytree(ROOT / "results" / "example", BEFORE / "example")
     save(AFTER, record(ok("a"), day=1))
     assert_ends(0)
+
+
+def test_a_linked_folder_is_part_of_its_run():
+    save(BEFORE, record(ok("a")))
+    save(Path("mounted"), record(ok("b")))
+    (BEFORE / "board").symlink_to(Path("mounted").absolute())
+    (BEFORE / "loop").symlink_to(".")
+    save(AFTER, record(ok("a"), day=1))
+    assert_ends(3, "b on net")
+
+
+def test_a_map_in_the_baseline_is_named_unless_a_flag_leaves_it_out():
+    made = record(ok("a"))
+    tiled = MapRecord(
+        **made.model_dump(exclude={"workload", "cases"}),
+        workload=MapWorkload(name="segmenter", weights=None, digest="d"),
+        map=MapFacts(name="town", digest="d", simulated=True, points=9, tiles=1, notes=[]),
+        voxel_m=0.1,
+        tile_m=50,
+        halo_m=5,
+        local_xy=True,
+        cases=[MapCase(engine="a")],
+    )
+    store.add(made)
+    store.add(tiled)
+    save(AFTER, record(ok("a"), day=1))
+    assert_ends(3, "the map town", sides=("results", "after"))
+    assert_ends(0, flags=["--workload=net"], sides=("results", "after"))
+
+
+def test_a_rebuild_of_the_same_version_is_a_listed_change():
+    rebuilt = ok("a")
+    rebuilt.stack.engine_build = "b1"
+    save(BEFORE, record(ok("a")))
+    save(AFTER, record(rebuilt, day=1))
+    assert outcome()["comparisons"][0]["changes"] == ["engine_build: None -> b1"]
 
 
 def without_maps(made):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,8 +48,18 @@ def latest(target: str, workload: str, identity: str) -> Record | None:
 
 def record_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (LATENCIES,)) -> list[Path]:
     if root.is_dir():
-        return sorted(path for path in root.rglob("[!.]*.json*") if path.suffix in suffixes)
+        return sorted(path for path in _files(root, set()) if path.suffix in suffixes and not path.name.startswith("."))
     return [root] if root.exists() else []
+
+
+def _files(directory: Path, visited: set[Path]) -> Iterator[Path]:
+    """Unlike rglob, it follows links, and raises for a folder that it may not read: neither may hide a record."""
+    visited.add(directory.resolve())
+    for path in sorted(directory.iterdir()):
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in visited:
+            yield from _files(path, visited)
 
 
 def own_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (LATENCIES,)) -> list[Path]:

@@ -60,15 +60,13 @@ def stack_changes(baseline: Side, candidate: Side) -> list[str]:
 
 
 def _stack_facts(side: Side) -> dict[str, object]:
+    """All that is recorded of the host and the stack, but for the hardware and what the packages' versions repeat."""
     record, case = side.record, side.case
-    facts: dict[str, object] = {
-        "target": record.target,
-        "host": record.host.name,
-        "system": record.host.system,
-        "driver": record.host.driver,
-        "sparsebench code": record.code,
-        "adapter": case.adapter,
-    }
+    facts: dict[str, object] = {"target": record.target, "host": record.host.name}
+    facts |= record.host.model_dump(exclude={"name", "hardware"})
+    facts |= {"sparsebench code": record.code, "adapter": case.adapter}
     if case.stack:
-        facts |= {"python": case.stack.python, "CUDA": case.stack.cuda, **case.stack.packages}
+        facts |= {"CUDA": case.stack.cuda, **case.stack.packages}
+        for field, value in case.stack.model_dump(exclude={"cuda", "packages", "engine_version", "torch"}).items():
+            facts |= {f"{field} {key}": value[key] for key in value} if isinstance(value, dict) else {field: value}
     return facts | {f"setting {key}": value for key, value in case.settings.items()}
