@@ -1,11 +1,17 @@
 """A scan's numbers mean here what they mean in its own data set."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 from plyfile import PlyData, PlyElement
 
 from conftest import SCANS, needs_scans
+from made_up_records import case, record
+from sparsebench.analysis.limits import Limits, objections
+from sparsebench.cli.inspect import inspect
 from sparsebench.common import agreement
 from sparsebench.common.errors import InputError
 from sparsebench.config.dataset import all_datasets, load_dataset
@@ -14,7 +20,7 @@ from sparsebench.config.workload import load_workload
 from sparsebench.inputs.frames import voxelise_sample
 from sparsebench.inputs.source import find_source
 from sparsebench.maps.source import find_map
-from sparsebench.plan import with_flags
+from sparsebench.plan import make_plan, with_flags
 
 RANDOM = np.random.default_rng(0)
 COUNT = 400
@@ -311,6 +317,21 @@ def test_a_pointcept_folder_is_one_scene_with_its_colour_and_labels(here):
     assert before.samples[0].name == "scene0" and before.content != find_source(chosen, 1, 1).content
     with pytest.raises(InputError, match=r"color.npy beside it has the shape \(9, 3\)"):
         frames("scannet", scan="val/scene0")
+
+
+def test_a_limit_on_a_missing_score_is_never_met():
+    measured = case("a", 10, task={"label_agreement": 1})
+    (objection,) = objections(record(measured), measured, Limits(max_score_drop=1))
+    assert objection.reason == "the drop in task score was not measured"
+
+
+def test_the_flags_reach_inspect_and_the_plan(here, capsys):
+    scan = save(here, "0.bin", BRIGHT, FRACTIONS, BYTES)
+    inspect(Path(scan), dataset="waymo-mmdet3d", json=True)
+    assert json.loads(capsys.readouterr().out)["intensity_range"] == "unbounded"
+    (job,) = make_plan(Request(workload="minkunet34", scan=scan, dataset="waymo-mmdet3d")).jobs
+    assert (job.workload.input.dataset, job.workload.input.scan_dataset) == ("semantickitti", "waymo-mmdet3d")
+    assert "--dataset waymo-mmdet3d" in job.command
 
 
 def test_minkloc3d_voxelises_in_float32(here):

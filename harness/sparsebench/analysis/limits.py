@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -85,7 +84,7 @@ def _beyond(
 ) -> Iterator[Objection]:
     if limit is None:
         return
-    if value is None or math.isnan(value):
+    if value is None:
         yield Objection(f"{what} {unknown}", measured=False)
     elif value < limit if least else value > limit:
         shown = next(text for digits in range(4, 18) if float(text := f"{value:.{digits}g}") != limit)

@@ -4,9 +4,13 @@ import re
 
 from sparsebench.common.errors import InputError
 
-METRES = {
-    spelling: metres
-    for metres, spellings in {
+
+def _by_spelling(units: dict[float, str]) -> dict[str, float]:
+    return {spelling: size for size, spellings in units.items() for spelling in spellings.split()}
+
+
+METRES = _by_spelling(
+    {
         1.0: "m metre metres meter meters",
         1e3: "km kilometre kilometres kilometer kilometers",
         0.1: "dm",
@@ -17,19 +21,16 @@ METRES = {
         1200 / 3937: "ftus usft sft",
         0.0254: "in inch inches",
         0.9144: "yd yard yards",
-    }.items()
-    for spelling in spellings.split()
-}
-PER_SECOND = {
-    spelling: count
-    for count, spellings in {
+    }
+)
+PER_SECOND = _by_spelling(
+    {
         1.0: "s sec secs second seconds",
         1e3: "ms msec millis millisecond milliseconds",
         1e6: "us μs usec micros microsecond microseconds",
         1e9: "ns nsec nanos nanosecond nanoseconds",
-    }.items()
-    for spelling in spellings.split()
-}
+    }
+)
 ANGLES = ("deg", "degree", "degrees", "°", "rad")
 BRACKETS = re.compile(r"[(\[](.*)[)\]]")
 SUFFIX = re.compile(r"(.+?)(?:[\s_]+in)?[\s_/-]+([^\s_/-]+)")
