@@ -31,7 +31,7 @@ rule all:
 
 rule plan:
     output: f"{RUN}/plan.json"
-    params: request=lambda _: agenda.request.model_dump_json()
+    params: request=lambda _: agenda.request
     shell: "{STEP:q} plan {wildcards.run} {params.request:q}"
 
 
@@ -75,12 +75,13 @@ rule measure:
 rule report:
     input: rules.plan.output, each("measure", agenda.pending)
     output: touch(f"{RUN}/report")
-    params: request=lambda _: agenda.request.model_dump_json()
-    shell: "{STEP:q} report {wildcards.run} {params.request:q}"
+    shell: "{STEP:q} report {wildcards.run}"
 
 
 onsuccess:
-    agenda.tidy()
+    if not agenda.driven:
+        agenda.tidy()
 
 onerror:
-    agenda.tidy()
+    if not agenda.driven:
+        agenda.tidy()

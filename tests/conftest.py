@@ -45,6 +45,14 @@ def slow_engine(name):
 EVERY_ENGINE = ["reference", "spconv", "native", *map(slow_engine, ["minkowski", "spconv@2.3.6", *OWN_INTERPRETERS])]
 
 
+def layer_weights(value):
+    """A checkpoint of the workload `layer`, with 16 channels."""
+    import torch
+
+    norm = {f"subm_norm.{name}": torch.ones(16) for name in ("weight", "bias", "running_mean", "running_var")}
+    return {"subm.weight": torch.full((16, 3, 3, 3, 16), float(value)), **norm}
+
+
 class Project:
     """A user's working directory, outside the checkout, with the test plug-ins in it."""
 

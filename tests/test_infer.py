@@ -67,3 +67,12 @@ def test_outputs_that_change_from_pass_to_pass_are_not_saved(project):
         in project.cli("infer", "tiny", *flags, "--engine", project.faulty("race", amount=10), code=1).stderr
     )
     assert not (project.path / "out.npz").exists()
+
+
+def test_check_compares_a_pass_with_the_oracle_and_saves_no_wrong_outputs(project):
+    np.save(project.path / "scan.npy", np.random.default_rng(0).uniform(-0.9, 0.9, (900, 3)))
+    flags = ["infer", "tiny", "--input", "scan.npy", "--check", "--output", "out.npz", "--engine"]
+    assert "First difference, in values: out" in project.cli(*flags, project.faulty("mirrored"), code=1).stdout
+    assert not (project.path / "out.npz").exists()
+    assert "Against the float64 oracle" in project.cli(*flags, "spconv").stdout
+    assert (project.path / "out.npz").exists()

@@ -55,7 +55,7 @@ def test_utm_coordinates_are_recentred_without_losing_a_millimetre(here):
     local = np.random.default_rng(0).uniform(-5, 5, (999, 3)).round(3)
     np.save(here.path / "utm.npy", local + np.array([513_000, 8_249_000, 300]))
     frames = frames_of(workload=["minkunet34"], scan=["utm.npy"])
-    assert "recentred on (513000, 8249000, 300) in float64" in frames.facts.notes
+    assert "georeferenced, so recentred on its median point in float64" in frames.facts.notes
     np.testing.assert_allclose(load_arrays(frames.point_paths[0][0])["xyz"], local, atol=1e-8)
 
 

@@ -272,3 +272,10 @@ def test_a_simulated_map_has_the_points_asked_for_and_holds_every_smaller_one():
 def test_bad_requests_are_refused(project, flags, message):
     np.save(project.path / "map.npy", np.vstack([terrain(99), [[9e6, 0, 0, 0]]]))
     assert message in project.cli("map", *flags, code=2).stderr
+
+
+def test_labels_from_untrained_weights_say_so_wherever_they_go(project):
+    terrain(500).tofile(project.path / "map.bin")
+    done = project.cli("map", "tiny-unet", "--input", "map.bin", "--output", "labels.ply", "--json")
+    for text in (done.stdout, done.stderr, *PlyData.read(project.path / "labels.ply").comments[-1:]):
+        assert "the labels mean nothing" in text

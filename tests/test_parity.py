@@ -81,3 +81,19 @@ def test_retrieval_scores_count_only_queries_with_a_true_match():
     scores = agreement.retrieval(ours, oracle, np.array([[0, 0], [0, 10], [90, 0], [90, 24], [500, 0]]))
     assert scores["descriptor_cosine"] == pytest.approx(0.4 / np.hypot(1, 0.4))
     assert (scores["neighbour_agreement"], scores["recall_at_1"], scores["reference_recall_at_1"]) == (0.8, 0.75, 1)
+
+
+@pytest.mark.parametrize(
+    "ours",
+    [
+        {"out.coords": np.zeros((3, 4), int), "out.feats": np.ones((2, 5))},
+        {"out.coords": np.zeros((0, 4), int), "out.feats": np.ones((2, 5))},
+        {"out.coords": np.arange(2), "out.feats": np.ones((2, 5))},
+        {"out.coords": np.eye(2, 3), "out.feats": np.ones((2, 5))},
+        {"out": np.ones((2, 5))},
+        {},
+    ],
+)
+def test_odd_shapes_are_a_fault_and_never_a_reason_to_skip_the_sites(ours):
+    theirs = {"out.coords": np.eye(2, 4), "out.feats": np.ones((2, 5))}
+    assert compare(ours, theirs, TOLERANCES["fp32"]).fault == "sites"

@@ -54,7 +54,7 @@ def row(result: Result) -> dict[str, object]:
         "device_memory_mb": memory and memory.device_mb,
         "energy_mj": figures and figures.energy_mj,
         "throttled": case.telemetry and " ".join(case.telemetry.throttled),
-        "contended": case.telemetry and case.telemetry.contended,
+        "contended": case.contended if case.waiting_share is not None else case.telemetry and case.telemetry.contended,
         "sustained_frames": sustained and len(sustained.samples_ms),
         "missed_deadlines": sustained and sustained.missed_deadlines,
         **{name: case.task.get(name) for name in TASK_SCORES},

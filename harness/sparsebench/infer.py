@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +14,13 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, Parity, compare, compare_output, output_names
+from sparsebench.common.task import ORACLE
 from sparsebench.common.voxels import MAX_CELLS_PER_AXIS, MAX_VOXELS, check_grid
-from sparsebench.config.engine import Engine
+from sparsebench.config.engine import Engine, load_engine
 from sparsebench.config.request import MAX_BATCH
-from sparsebench.config.target import Target
+from sparsebench.config.target import Target, load_target
 from sparsebench.config.workload import Workload
+from sparsebench.environments.build import Unavailable
 from sparsebench.environments.probe import ensure_environment
 from sparsebench.inputs.frames import density_notes, voxelise_sample
 from sparsebench.inputs.source import find_source
@@ -25,6 +28,8 @@ from sparsebench.oracle import network_task
 from sparsebench.places import place_of
 from sparsebench.plan import weights_digest
 from sparsebench.process import WorkerFailed, launch, shipped
+
+MAX_NPZ_BYTES = 8 * 10**9
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,14 @@ class Inference:
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Of a user's. Its size is checked first, since numpy makes room for whatever an array claims to be."""
+    with suppress(OSError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:  # loading names these
+        if sum(member.file_size for member in archive.infolist()) > MAX_NPZ_BYTES:
+            raise InputError(f"{path}: its arrays may take at most {MAX_NPZ_BYTES / 1e9:g} GB")
     try:
         return load_arrays(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except (ValueError, EOFError, TypeError, zipfile.BadZipFile):
-        raise InputError(f"{path}: this is not an .npz of plain arrays, as numpy.savez writes") from None
+    except MemoryError:
+        raise InputError(f"{path}: this is damaged, for an array claims more rows than the file holds") from None
 
 
 def frame_from_scan(workload: Workload) -> Frame:
@@ -116,6 +123,17 @@ def infer(workload: Workload, frame: Frame, engine: Engine, target: Target, prec
         if threads > 1 and (again := compare(one_pass(folder / "again.npz"), outputs, TOLERANCES[precision])).fault:
             raise WorkerFailed("mismatch", f"two passes on {threads} threads differ; use --threads 1. {again.detail}")
     return Inference(outputs, sizes["parameters"], sizes["encoder_parameters"])
+
+
+def check_with_oracle(
+    workload: Workload, frame: Frame, outputs: dict[str, np.ndarray], precision: str
+) -> dict[str, Parity]:
+    cpu = load_target("cpu")
+    try:
+        exact = infer(workload, frame, load_engine(ORACLE, cpu), cpu, "fp64", threads=1).outputs
+    except (Unavailable, WorkerFailed) as failure:
+        raise InputError(f"{workload.name} cannot be checked, as it fails on the {ORACLE} engine: {failure}") from None
+    return {name: compare_output(name, outputs, exact, TOLERANCES[precision]) for name in output_names(exact)}
 
 
 def check_against(

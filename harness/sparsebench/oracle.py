@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import json
 import os
+import time
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-
-from filelock import FileLock
+from typing import Any
 
 from sparsebench import terminal
+from sparsebench.cache import entries
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import whole_file
 from sparsebench.common.task import ORACLE, EngineTask, NetworkTask
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import load_target
 from sparsebench.config.workload import Workload
-from sparsebench.digests import digest
+from sparsebench.digests import digest, file_digest
 from sparsebench.environments.build import Unavailable, ensure_python
-from sparsebench.inputs.frames import Frames
 from sparsebench.locations import cache_dir
 from sparsebench.process import Worker, WorkerFailed
 from sparsebench.records import LayerFacts
 from sparsebench.sources import WORKER_SIDE, code_digest, plugin_digest
+from sparsebench.station.interpreters import probe
+
+ARRAYS, FACTS, IMPORTS = "arrays.npz", "facts.json", "imports.json"
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class References:
     layers: list[list[LayerFacts]]  # for each frame
     parameters: int
     encoder_parameters: int
+    network_code: str  # a hash of the backbone's files, and of what they import from elsewhere
 
 
 def oracle_python() -> Path:
@@ -46,9 +51,43 @@ def start_oracle(workload: Workload, threads: int) -> Worker:
     return Worker(oracle_python(), load_engine(ORACLE, load_target("cpu")), task, workload.plugin)
 
 
-def _network_digest(workload: Workload) -> str:
-    code = code_digest(*WORKER_SIDE), plugin_digest(*workload.plugin)
-    return digest(code, workload.backbone, workload.network, workload.voxels)
+class _Oracle(ExitStack):
+    """Makes entries of the cache. Its worker starts when the first one is missing."""
+
+    def __init__(self, workload: Workload, threads: int) -> None:
+        super().__init__()
+        self.workload, self.threads = workload, threads
+        self._hashes: dict[tuple[str, ...], dict[str, str]] = {}
+
+    @cached_property
+    def worker(self) -> Worker:
+        oracle_python()
+        self._began_s = time.time()
+        worker = self.enter_context(start_oracle(self.workload, self.threads))
+        worker.receive()
+        return worker
+
+    def key(self, *parts: object) -> str:
+        code = code_digest(*WORKER_SIDE), plugin_digest(*self.workload.plugin), plugin_digest("adapters", ORACLE)
+        return digest(code, self.workload.backbone, self.workload.network, self.workload.voxels, *parts)
+
+    def note_imports(self, folder: Path) -> None:
+        """No key can hold what the plug-ins import from elsewhere, since only running them tells what that is."""
+        imports = self.worker.call("imports", by_plugins=True)
+        (folder / IMPORTS).write_text(json.dumps(_hashes(imports, self._began_s)))
+
+    def is_current(self, folder: Path) -> bool:
+        then = json.loads((folder / IMPORTS).read_bytes())
+        if tuple(then) not in self._hashes:
+            self._hashes[tuple(then)] = _hashes(list(then))
+        return self._hashes[tuple(then)] == then
+
+
+def _hashes(code: list[str], since_s: float | None = None) -> dict[str, str]:
+    if not code:
+        return {}
+    interpreter = load_engine(ORACLE, load_target("cpu")).interpreter(oracle_python())
+    return probe(interpreter, cache_dir(), code, since_s)["code"]
 
 
 def network_task(workload: Workload, weights_digest: str | None, from_points: bool = True) -> NetworkTask:
@@ -57,54 +96,60 @@ def network_task(workload: Workload, weights_digest: str | None, from_points: bo
     checkpoint = workload.checkpoint
     if checkpoint.path is None:
         return task
-    key = digest(_network_digest(workload), weights_digest, checkpoint.prefix, checkpoint.layout, from_points)
-    arrays = cache_dir() / "weights" / f"{key}.npz"
-    if not arrays.exists():
-        with start_oracle(workload, threads=1) as worker:
-            try:
-                worker.receive()
-                worker.call(
-                    "convert_checkpoint",
-                    network=asdict(task),
-                    source=str(Path(checkpoint.path).expanduser().absolute()),
-                    output=str(arrays),
-                    prefix=checkpoint.prefix,
-                    layout=checkpoint.layout,
-                )
-            except WorkerFailed as failure:
-                raise InputError(f"{checkpoint.path} could not be loaded into {workload.name}: {failure}") from None
-    return replace(task, weights=str(arrays))
+    source = Path(checkpoint.path).expanduser().absolute()
+
+    def convert(folder: Path) -> None:
+        try:
+            oracle.worker.call(
+                "convert_checkpoint",
+                network=asdict(task),
+                source=str(source),
+                output=str(folder / ARRAYS),
+                prefix=checkpoint.prefix,
+                layout=checkpoint.layout,
+            )
+        except WorkerFailed as failure:
+            raise InputError(f"{checkpoint.path} could not be loaded into {workload.name}: {failure}") from None
+        if file_digest(source) != weights_digest:
+            raise InputError(f"{checkpoint.path} has changed since this command began; repeat the command")
+        oracle.note_imports(folder)
+
+    with _Oracle(workload, threads=1) as oracle:
+        key = oracle.key(weights_digest, checkpoint.model_dump(exclude={"path"}), from_points)
+        return replace(task, weights=str(entries.ensure("weights", key, convert, oracle.is_current) / ARRAYS))
 
 
 def ensure_references(
-    workload: Workload, network: NetworkTask, frames: Frames, threads: int | None = None
+    workload: Workload, network: NetworkTask, frames: list[Path], threads: int | None = None
 ) -> References:
-    key = digest(_network_digest(workload), network.weights, network.training, plugin_digest("adapters", ORACLE))
-    directory = cache_dir() / "references" / key
-    directory.mkdir(parents=True, exist_ok=True)
-    paths = [directory / f"{frames.directory.name}-{frame.name}" for frame in frames.paths]
-    with FileLock(paths[0].with_suffix(".lock")):
-        missing = [pair for pair in zip(frames.paths, paths, strict=True) if not pair[1].with_suffix(".json").exists()]
-        if missing:
-            terminal.say(
-                f"{workload.name}: float64 reference outputs for {len(missing)} frame{'s' * (len(missing) > 1)}"
-            )
-            _compute(workload, network, missing, threads or len(os.sched_getaffinity(0)))
-    facts = [json.loads(path.with_suffix(".json").read_bytes()) for path in paths]
-    layers = [[LayerFacts(**layer) for layer in frame["layers"]] for frame in facts]
-    return References(paths, layers, facts[0]["parameters"], facts[0]["encoder_parameters"])
+    """They are kept by the frame's content, so a frame is computed once, whichever runs it is part of."""
+    sizes: dict[str, Any] = {}
 
-
-def _compute(workload: Workload, network: NetworkTask, missing: list[tuple[Path, Path]], threads: int) -> None:
-    with start_oracle(workload, threads) as worker:
+    def compute(frame: Path, folder: Path) -> None:
         try:
-            worker.receive()
-            sizes = worker.call("load", network=asdict(network))
-            for frame, output in missing:
-                layers = worker.call("reference_outputs", frame=str(frame), output=str(output))
-                with whole_file(output.with_suffix(".json")) as file:
-                    file.write(json.dumps({**sizes, "layers": layers}).encode())
+            if not sizes:
+                terminal.say(f"{workload.name}: computing the float64 reference outputs")
+                sizes.update(oracle.worker.call("load", network=asdict(network)))
+            layers = oracle.worker.call("reference_outputs", frame=str(frame), output=str(folder / ARRAYS))
         except WorkerFailed as failure:
             raise InputError(f"{workload.name} does not run on the {ORACLE} engine: {failure}") from None
         except InputError as error:
             raise InputError(f"{workload.name}: {error}") from None
+        (folder / FACTS).write_text(json.dumps({**sizes, "layers": layers}))
+        oracle.note_imports(folder)
+
+    weights = network.weights and Path(network.weights).parent.name
+    with _Oracle(workload, threads or len(os.sched_getaffinity(0))) as oracle:
+        keys = [oracle.key(weights, network.from_points, network.training, file_digest(frame)) for frame in frames]
+        folders = [
+            entries.ensure("references", key, partial(compute, frame), oracle.is_current)
+            for key, frame in zip(keys, frames, strict=True)
+        ]
+    facts = [json.loads((folder / FACTS).read_bytes()) for folder in folders]
+    return References(
+        paths=[folder / ARRAYS for folder in folders],
+        layers=[[LayerFacts(**layer) for layer in frame["layers"]] for frame in facts],
+        parameters=facts[0]["parameters"],
+        encoder_parameters=facts[0]["encoder_parameters"],
+        network_code=digest(plugin_digest(*workload.plugin), json.loads((folders[0] / IMPORTS).read_bytes())),
+    )

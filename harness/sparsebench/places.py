@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from sparsebench import terminal
-from sparsebench.common import channel
+from sparsebench.common import channel, eviction
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import whole_file
+from sparsebench.common.files import checksum, whole_file
 from sparsebench.config.target import Remote, Target
 from sparsebench.locations import cache_dir
 from sparsebench.records import Host
@@ -32,10 +32,10 @@ Ship = Callable[[Path], str]
 
 # The first thing that the far interpreter runs. It asks for the station's code unless it has that already.
 DOORMAN = """
-import json, os, sys
+import json, os, sys, zlib
 root = os.path.abspath(os.path.expanduser({cache!r}))
 code = os.path.join(root, {code!r})
-has_code = os.path.exists(code)
+has_code = os.path.exists(code) and zlib.crc32(open(code, "rb").read()) == {checksum}
 print({mark!r} + json.dumps(dict(result=has_code)), flush=True)
 if not has_code:
     content = sys.stdin.buffer.read({size})
@@ -76,7 +76,8 @@ class Place:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder for files that are shipped or fetched only once."""
-        (cache_dir() / "scratch").mkdir(parents=True, exist_ok=True)
+        eviction.lease(cache_dir())
+        (cache_dir() / "scratch").mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache_dir() / "scratch") as folder:
             yield Path(folder)
 
@@ -116,7 +117,7 @@ class OverSsh(Place):
 
     def ship(self, path: Path) -> str:
         if path not in self._shipped:
-            for name in self.call("missing", names=list(map(cached_name, files_of(path)))):
+            for name in self.call("missing", checksums={cached_name(file): checksum(file) for file in files_of(path)}):
                 with (cache_dir() / name).open("rb") as file:
                     while chunk := file.read(CHUNK_BYTES):
                         self.call("take", chunk=base64.b64encode(chunk).decode())
@@ -155,6 +156,7 @@ class _Link(Child):
             cache=remote.cache,
             code=cached_name(code),
             mark=channel.MARK.decode(),
+            checksum=checksum(code),
             size=code.stat().st_size,
             patience_s=remote.timeout_s,
         ).encode()
@@ -165,18 +167,9 @@ class _Link(Child):
             self._write(code.read_bytes())
         threading.Thread(target=self._beat, daemon=True).start()
 
-    @property
-    def idle(self) -> bool:
-        return self._process.poll() is None and not self._busy
-
     def call(self, request: str, /, **arguments: Any) -> Any:
-        self._busy = True
-        try:
-            answer = super().call(request, **arguments)
-        except Exception:  # a failure is an answer too, and an interruption is none
-            self._busy = False
-            raise
-        self._busy, self._reached = False, True
+        answer = super().call(request, **arguments)
+        self._reached = True
         return answer
 
     def _beat(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ class Job(Strict):
     published: Published | None
     map: MapSettings | None = None
     training: bool = False
+    keep_sites: bool = False  # of a user's scan, in the record
 
     @property
     def label(self) -> str:
@@ -94,11 +96,12 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
                     published=suite.published,
                     map=suite.map,
                     training=training,
+                    keep_sites=request.keep_sites,
                 )
                 for precision in request.precision or suite.precisions or target.precisions
             ]
     # The workflow's steps read the plan as JSON, and hashes must not tell a default's 10 from their 10.0.
-    return Plan.model_validate_json(Plan(jobs=jobs, again=request.again).model_dump_json())
+    return Plan.model_validate(json.loads(json.dumps(Plan(jobs=jobs, again=request.again).model_dump())))
 
 
 def _workloads(request: Request, suite: Suite, origin: Path) -> Iterator[tuple[Workload, bool]]:

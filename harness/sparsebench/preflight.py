@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from sparsebench import terminal
+from sparsebench.cache import entries
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import Engine
 from sparsebench.config.target import Target
 from sparsebench.digests import digest
 from sparsebench.environments.build import Unavailable, download
 from sparsebench.environments.probe import Environment, ensure_environment
-from sparsebench.locations import cache_dir
 from sparsebench.oracle import oracle_python
 from sparsebench.places import place_of
 from sparsebench.plan import Job
@@ -51,16 +52,18 @@ def prepare_engine(engine: Engine, job: Job) -> Environment | Unavailable:
     except Unavailable as error:
         terminal.say(f"{engine.name} is unavailable: {error}")
         return error
-    accepted = cache_dir() / "settings" / digest(engine.settings, environment.stack, plugin_digest(*engine.plugin))
-    if engine.settings and not accepted.exists():
-        # Any other failure is left to become a result.
-        with suppress(WorkerFailed):
-            try:
-                with _worker(engine, environment, job.target, job.precision, job.threads):
-                    accepted.parent.mkdir(parents=True, exist_ok=True)
-                    accepted.touch()
-            except InputError as error:
-                raise InputError(f"engine {engine.name}: {error}") from None
+
+    def start(_: Path) -> None:
+        with _worker(engine, environment, job.target, job.precision, job.threads):
+            pass
+
+    try:
+        if engine.settings:
+            entries.ensure("settings", digest(engine.settings, environment.stack, plugin_digest(*engine.plugin)), start)
+    except WorkerFailed:
+        pass  # it is left to become a result
+    except InputError as error:
+        raise InputError(f"engine {engine.name}: {error}") from None
     return environment
 
 

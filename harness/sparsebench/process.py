@@ -35,6 +35,5 @@ class Worker(workers.Worker):
         task: EngineTask,
         backbone: tuple[str, str] | None = None,
         timeout_s: float | None = None,
-        variables: dict[str, str] | None = None,
     ) -> None:
-        super().__init__(launch(python, engine, task, backbone, str), cache_dir(), timeout_s, variables)
+        super().__init__(launch(python, engine, task, backbone, str), cache_dir(), timeout_s)

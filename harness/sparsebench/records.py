@@ -10,12 +10,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from sparsebench.common.stored import BUSY_PERCENT, is_contended
+
 # 1: the first release.
 # 2: adds optional fields, so a record of format 1 opens as it is.
 FORMAT_VERSION = 2
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "out_of_memory", "timeout", "crashed"]
-BUSY_PERCENT = 10  # a GPU that is busier than this without us has another user
 
 
 class Part(BaseModel):
@@ -45,6 +46,9 @@ class Host(Part):
     card: str | None = None  # its UUID
     device_memory_gb: float | None = None  # None where the GPU shares the host's
     power_scope: str | None = None  # what the power sensor covers
+    affinity: list[int] | None = None  # the cores that it may use
+    cpu_quota: float | None = None  # a container's, in cores
+    governor: str | None = None  # of the CPU's frequency
 
 
 class Stack(Part):
@@ -54,6 +58,8 @@ class Stack(Part):
     torch: str | None = None
     cuda: str | None = None
     packages: dict[str, str]
+    variables: dict[str, str] = Field(default_factory=dict)  # that steer kernels and allocators in a timing process
+    code: dict[str, str] = Field(default_factory=dict)  # a hash of each package, module and library that it loaded
 
 
 class FrameFacts(Part):
@@ -76,7 +82,7 @@ class InputFacts(Part):
     frames: list[FrameFacts]
     notes: list[str]
     sparsity: list[StrideFacts]  # of the first sample
-    top_down: list[tuple[int, int]]  # x and y cells of some of its sites
+    top_down: list[tuple[int, int]]  # x and y cells of some of its sites; of a user's scan only with --keep-sites
 
     @property
     def typical_frame(self) -> int:
@@ -199,6 +205,12 @@ class Case(Part):
     sustained: Sustained | None = None
     dense_gflops: float | None = None
     telemetry: Telemetry | None = None
+    waiting_share: float | None = None  # of the median timed pass, the part spent waiting for a core
+    failed_probes: dict[str, str] = Field(default_factory=dict)  # why each figure is missing
+
+    @property
+    def contended(self) -> bool:
+        return is_contended(self.model_dump(include={"status", "telemetry", "waiting_share"}))
 
 
 class WorkloadFacts(Part):
@@ -233,6 +245,7 @@ class Record(Part):
     format_version: int = FORMAT_VERSION
     id: str
     identity: str  # a hash of all that determines the result
+    request: str | None = None  # a hash of what was asked, whatever the code and the versions; not in format 1
     run: str  # shared by the records of one command
     created: datetime
     sparsebench_version: str

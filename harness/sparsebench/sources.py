@@ -5,18 +5,16 @@ from __future__ import annotations
 import ast
 import functools
 import importlib.util
-import shutil
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
-from filelock import FileLock
-
+from sparsebench.cache import entries
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import whole_file
 from sparsebench.common.task import PLUGIN_PACKAGE
 from sparsebench.config.yaml_files import parse_python
-from sparsebench.digests import digest, file_digest
-from sparsebench.locations import BUNDLED, PACKAGE, cache_dir, search_path
+from sparsebench.digests import bytes_digest, digest
+from sparsebench.locations import BUNDLED, PACKAGE, search_path
 
 WORKER_SIDE = ("__init__.py", "common", "worker")
 STATION_SIDE = ("__init__.py", "terminal.py", "common", "station")
@@ -28,10 +26,28 @@ def _python_files(path: Path) -> list[Path]:
 
 
 @functools.cache
+def _content(file: Path) -> bytes:
+    """Read once, so that what a process stages is what it hashed, even if the file is edited meanwhile."""
+    return file.read_bytes()
+
+
+def _digest(files: dict[str, Path]) -> str:
+    return digest({name: bytes_digest(_content(file)) for name, file in files.items()})
+
+
+def _package_files(parts: Iterable[str]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for part in parts:
+        if not (PACKAGE / part).exists():  # or moving a folder would silently stop it from invalidating the cache
+            raise FileNotFoundError(f"sparsebench has no {part}")
+        files |= {f"sparsebench/{file.relative_to(PACKAGE)}": file for file in _python_files(PACKAGE / part)}
+    return files
+
+
+@functools.cache
 def code_digest(*parts: str) -> str:
     """Of these files and folders of the package; without any, of all that a measurement depends on."""
-    roots = [PACKAGE / part for part in parts] or [p for p in sorted(PACKAGE.iterdir()) if p.name not in PRESENTATION]
-    return digest([(file.relative_to(PACKAGE), file_digest(file)) for root in roots for file in _python_files(root)])
+    return _digest(_package_files(parts or [path.name for path in PACKAGE.iterdir() if path.name not in PRESENTATION]))
 
 
 def _find_plugin(folder: str, name: str) -> Path | None:
@@ -67,13 +83,7 @@ def _sibling_imports(file: Path, depth: int) -> list[str]:
 
 
 def plugin_digest(folder: str, name: str) -> str:
-    return digest({staged: file_digest(file) for staged, file in plugin_files(folder, name).items()})
-
-
-def _package_files(parts: tuple[str, ...]) -> dict[str, Path]:
-    return {
-        f"sparsebench/{file.relative_to(PACKAGE)}": file for part in parts for file in _python_files(PACKAGE / part)
-    }
+    return _digest(plugin_files(folder, name))
 
 
 def stage(*plugins: tuple[str, str]) -> Path:
@@ -83,17 +93,14 @@ def stage(*plugins: tuple[str, str]) -> Path:
     """
     plugged = {file.relative_to(BUNDLED).as_posix(): file for file in _python_files(BUNDLED / "workloads")}
     plugged |= {name: file for one in plugins for name, file in plugin_files(*one).items()}
-    contents = {name: file_digest(file) for name, file in plugged.items()}
-    directory = cache_dir() / "code" / digest(code_digest(*WORKER_SIDE), contents)
-    directory.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(directory.with_suffix(".lock")):
-        if not (directory / "complete").exists():
-            files = _package_files(WORKER_SIDE) | {f"{PLUGIN_PACKAGE}/{name}": file for name, file in plugged.items()}
-            for name, file in files.items():
-                (directory / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, directory / name)
-            (directory / "complete").touch()
-    return directory
+    files = _package_files(WORKER_SIDE) | {f"{PLUGIN_PACKAGE}/{name}": file for name, file in plugged.items()}
+
+    def copy(folder: Path) -> None:
+        for name, file in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(_content(file))
+
+    return entries.ensure("code", _digest(files), copy)
 
 
 def stage_station() -> Path:
@@ -101,9 +108,10 @@ def stage_station() -> Path:
     nvml = importlib.util.find_spec("pynvml")
     assert nvml is not None and nvml.origin is not None
     files = _package_files(STATION_SIDE) | {"pynvml.py": Path(nvml.origin)}
-    path = cache_dir() / "code" / f"station-{digest(code_digest(*STATION_SIDE), file_digest(Path(nvml.origin)))}.zip"
-    if not path.exists():
-        with whole_file(path) as output, zipfile.ZipFile(output, "w") as archive:
+
+    def archive(folder: Path) -> None:
+        with zipfile.ZipFile(folder / "station.zip", "w") as output:
             for name, file in files.items():
-                archive.writestr(zipfile.ZipInfo(name), file.read_bytes(), zipfile.ZIP_DEFLATED)  # with no date
-    return path
+                output.writestr(zipfile.ZipInfo(name), _content(file), zipfile.ZIP_DEFLATED)  # with no date
+
+    return entries.ensure("code", _digest(files), archive) / "station.zip"

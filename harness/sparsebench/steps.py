@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from sparsebench import host, store, terminal
+from sparsebench import host, terminal
 from sparsebench.common.errors import InputError
 from sparsebench.config.request import Request
 from sparsebench.environments.build import Unavailable
@@ -19,17 +20,17 @@ from sparsebench.places import place_of
 from sparsebench.plan import Plan, make_plan
 from sparsebench.preflight import download_engines, prepare_engine
 from sparsebench.records import Record
-from sparsebench.workflow import WORK, survey
+from sparsebench.workflow import WORK
 
 PR_SET_PDEATHSIG = 1
 
 
 def _plan(run: str) -> Plan:
-    return Plan.model_validate_json((WORK / run / "plan.json").read_bytes())
+    return Plan.model_validate(json.loads((WORK / run / "plan.json").read_bytes()))
 
 
 def plan(run: str, request: str) -> None:
-    (WORK / run / "plan.json").write_text(make_plan(Request.model_validate_json(request)).model_dump_json(), "utf-8")
+    (WORK / run / "plan.json").write_text(json.dumps(make_plan(Request(**json.loads(request))).model_dump()))
 
 
 def download(run: str) -> None:
@@ -44,7 +45,7 @@ def environment(run: str, number: str) -> None:
     with place.held(exclusive=False):
         found = prepare_engine(job.engines[int(number)], job)
     reason = str(found) if isinstance(found, Unavailable) else ""
-    (WORK / run / "environment" / number).write_text(reason, "utf-8")
+    (WORK / run / "environment" / number).write_text(reason, "utf-8", "replace")
 
 
 def frames(run: str, number: str) -> None:
@@ -75,10 +76,10 @@ def measure(run: str, number: str) -> None:
             for engine, reason in zip(job.engines, reasons, strict=True)
         ]
         record = jobs.measure_unless_stored(job, environments, run, plan.again)
-    (WORK / run / "measure" / number).write_text(record.identity)
+    (WORK / run / "measure" / number).write_text(record.id)
 
 
-def report(run: str, request: str) -> None:
+def report(run: str) -> None:
     from sparsebench.cli.maps import conclude_maps
     from sparsebench.cli.summary import conclude
 
@@ -87,12 +88,12 @@ def report(run: str, request: str) -> None:
     if plan.jobs[0].map:
         conclude_maps(plan.jobs, [receipt.read_text() for receipt in receipts])
         return
-    records: list[Record | None]
-    if all(receipt.exists() for receipt in receipts):
-        pairs = zip(plan.jobs, receipts, strict=True)
-        records = [store.latest(job.target.name, job.workload.name, receipt.read_text()) for job, receipt in pairs]
-    else:
-        records = survey(Request.model_validate_json(request), plan).records
+    records: list[Record | None] = (
+        jobs.final_records(plan) if not all(receipt.exists() for receipt in receipts) else [None] * len(receipts)
+    )
+    for i, (job, receipt) in enumerate(zip(plan.jobs, receipts, strict=True)):
+        if receipt.exists():
+            records[i] = next((one for one in jobs.earlier_records(job) if one.id == receipt.read_text()), None)
     conclude(records)
 
 
@@ -101,11 +102,11 @@ def main(step: str, run: str, *arguments: str) -> None:
     at_the_target: list[Callable[..., None]] = [environment, measure]  # which hold that machine themselves
     steps: list[Callable[..., None]] = [plan, download, frames, reference, report, *at_the_target]
     function = {function.__name__: function for function in steps}[step]
-    with terminal.clear_errors(), nullcontext() if function in at_the_target else host.machine(exclusive=False):
+    with terminal.program(), nullcontext() if function in at_the_target else host.machine(exclusive=False):
         try:
             function(run, *arguments)
-        except InputError as error:
-            (WORK / run / "error").write_text(str(error), "utf-8")  # on a cluster our own words go to a job's log
+        except (InputError, OSError) as error:
+            (WORK / run / "error").write_text(json.dumps(str(error)))  # on a cluster our own words go to a job's log
             raise
 
 

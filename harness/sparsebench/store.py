@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from sparsebench import terminal
 from sparsebench.analysis.newest import current, oldest_first
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import whole_file
+from sparsebench.common.files import readable, whole_file
 from sparsebench.locations import RESULTS
 from sparsebench.maps.records import MapRecord
 from sparsebench.record_head import RecordHead
@@ -36,14 +38,10 @@ def folder(target: str, workload: str) -> Path:
 def add(record: Record | MapRecord) -> Path:
     suffix = MAPS if isinstance(record, MapRecord) else LATENCIES
     path = folder(record.target, record.workload.name) / f"{record.identity}-{record.id}{suffix}"
+    text = json.dumps(record.model_dump(), ensure_ascii=False, separators=(",", ":"), default=to_jsonable_python)
     with whole_file(path, replace=False) as file:
-        file.write(record.model_dump_json().encode() + b"\n")
+        file.write(readable(text).encode() + b"\n")
     return path
-
-
-def latest(target: str, workload: str, identity: str) -> Record | None:
-    found = load(folder(target, workload).glob(f"{identity}-*.json"))
-    return found[-1] if found else None
 
 
 def record_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (LATENCIES,)) -> list[Path]:

@@ -6,12 +6,12 @@ from sparsebench import host
 from sparsebench.analysis import gate
 from sparsebench.analysis.standings import CANDIDATE
 from sparsebench.common.errors import InputError
+from sparsebench.common.stored import new_id
 from sparsebench.config.request import Request
 from sparsebench.measure import job as jobs
 from sparsebench.places import place_of
 from sparsebench.plan import make_plan
 from sparsebench.preflight import prepare_engine
-from sparsebench.station.service import new_id
 from sparsebench.station.tasks import Gate
 from sparsebench.workflow import check_scans
 

@@ -47,8 +47,10 @@ def network_in_doubt(old: Record, new: Record) -> bool:
     return old.code != new.code or (before == after and old.host == new.host)
 
 
-def contended(side: Side) -> bool:
-    return side.case.telemetry is not None and side.case.telemetry.contended
+def contended(side: Side, paired: bool = False) -> bool:
+    """Engines that took turns on one core shared its neighbours, whose effect cancels in their ratio."""
+    on_gpu = side.case.telemetry is not None and side.case.telemetry.contended
+    return on_gpu or (side.case.contended and not paired)
 
 
 def stack_changes(baseline: Side, candidate: Side) -> list[str]:
@@ -56,7 +58,10 @@ def stack_changes(baseline: Side, candidate: Side) -> list[str]:
     if not (baseline.case.processes and candidate.case.processes):  # what one side never reported did not change
         old, new = ({key: side[key] for key in old if key in new} for side in (old, new))
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
-    return [f"{key}: {old.get(key, 'absent')} -> {new.get(key, 'absent')}" for key in changed]
+    lines = [f"{key}: {old.get(key, 'absent')} -> {new.get(key, 'absent')}" for key in changed]
+    before, after = (side.case.stack.code if side.case.stack else {} for side in (baseline, candidate))
+    edited = [name for name in before if after.get(name, before[name]) != before[name] and name not in changed]
+    return lines + [f"{name}: its code differs" for name in edited]
 
 
 def _stack_facts(side: Side) -> dict[str, object]:
@@ -65,8 +70,7 @@ def _stack_facts(side: Side) -> dict[str, object]:
     facts: dict[str, object] = {"target": record.target, "host": record.host.name}
     facts |= record.host.model_dump(exclude={"name", "hardware"})
     facts |= {"sparsebench code": record.code, "adapter": case.adapter}
-    if case.stack:
-        facts |= {"CUDA": case.stack.cuda, **case.stack.packages}
-        for field, value in case.stack.model_dump(exclude={"cuda", "packages", "engine_version", "torch"}).items():
-            facts |= {f"{field} {key}": value[key] for key in value} if isinstance(value, dict) else {field: value}
+    if stack := case.stack:
+        facts |= {"python": stack.python, "CUDA": stack.cuda, "engine_build": stack.engine_build}
+        facts |= stack.packages | stack.variables
     return facts | {f"setting {key}": value for key, value in case.settings.items()}

@@ -55,8 +55,10 @@ def disturbances(record: Record) -> list[str]:
     if throttled := [engine for engine, seen in watched.items() if seen.throttled]:
         reasons = sorted({reason for seen in watched.values() for reason in seen.throttled})
         found.append(f"The device was throttled under {listed(throttled)} ({', '.join(reasons)}).")
-    if any(seen.contended for seen in watched.values()):
+    if any(case.contended for case in record.cases):
         found.append("Something else was using the device, so these timings may be too slow.")
+    for case in record.cases:
+        found += [f"The {name} probe failed on {case.engine} ({why})." for name, why in case.failed_probes.items()]
     return found
 
 

@@ -103,7 +103,7 @@ def compare(baseline: Side, candidate: Side, thresholds: Thresholds, workloads: 
         return replace(found, uncompared=[f"the baseline is {old.status}: {old.reason}"])
 
     found = _with_figures(found, baseline, candidate, thresholds, workloads)
-    if contended(baseline) or contended(candidate):
+    if any(contended(side, paired=baseline.record.id == record.id) for side in (baseline, candidate)):
         return _withheld(found, "something else was using the device; measure again when it is free")
     if found.regressions and network_in_doubt(baseline.record, record):
         return _withheld(found, "format 1 does not show that the network's code is the same; measure both again")
@@ -143,6 +143,8 @@ def _with_figures(
     uncompared = _memory_gaps(old, new)
     if maps is None:
         uncompared += _kernel_map_gaps(old, new, thresholds)
+    if {"decoys", "remembering"} & new.failed_probes.keys():
+        uncompared.append("the candidate could not be checked for work kept from frame to frame")
     notes = disturbances(baseline.record) + disturbances(record)
     if not paired:
         notes.insert(0, f"The interval allows for a drift of {thresholds.drift:.0%} between separate runs.")
@@ -171,6 +173,8 @@ def _paired_map_times(old: Case, new: Case) -> tuple[stats.Samples, stats.Sample
 def _kernel_map_gaps(old: Case, new: Case, thresholds: Thresholds) -> list[str]:
     """Where there is no interval. A slow workload's maps are timed in one process, so there the medians must hold."""
     before, after = map_times(old), map_times(new)
+    if "kernel maps" in old.failed_probes:
+        return ["kernel-map time was not measured for the baseline"]
     if not before or new.kernel_maps == 0:
         return []
     if not after:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import typer
 
 from sparsebench import terminal
-from sparsebench.cli import ahead, compare, doctor, infer, inspect, listing, maps, recommend, results, run
+from sparsebench.cli import ahead, cache, compare, doctor, infer, inspect, listing, maps, recommend, results, run
 
 app = typer.Typer(
     help="Benchmark sparse-convolution engines on the same networks. A speed counts only if the answer was right.",
@@ -25,6 +25,7 @@ for command in (
     doctor.doctor,
     ahead.prepare,
     ahead.pack,
+    cache.cache,
 ):
     app.command()(command)
 app.command("map")(maps.segment_map)
@@ -32,5 +33,5 @@ app.command("list")(listing.list_all)
 
 
 def main() -> None:
-    with terminal.clear_errors():
+    with terminal.program():
         app(prog_name="sparsebench")

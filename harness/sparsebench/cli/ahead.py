@@ -57,6 +57,7 @@ def pack(
     frames: options.Frames = None,
     sustain: options.Sustain = None,
     train: options.Train = False,
+    keep_sites: options.KeepSites = False,
 ) -> None:
     """Pack a suite for an offline machine.
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sparsebench.cli import options
+
+if TYPE_CHECKING:
+    from sparsebench.common.parity import Parity
 
 ENGINE_FAILED = MISMATCH = 1
 
@@ -21,6 +24,7 @@ def infer(
     expect: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Your framework's outputs, to check against.")
     ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Check the pass against the float64 oracle.")] = False,
     engine: Annotated[str, typer.Option(metavar="NAME[@VERSION]")] = "reference",
     weights: options.Weights = None,
     target: options.Target = "cpu",
@@ -36,7 +40,7 @@ def infer(
     request = options.as_request({**locals(), "scan": [input]})
     from sparsebench import infer as passes
     from sparsebench import terminal
-    from sparsebench.cli.tables import print_line, print_table
+    from sparsebench.cli.tables import print_line
     from sparsebench.common.errors import InputError
     from sparsebench.common.files import save_arrays
     from sparsebench.common.parity import output_names
@@ -48,8 +52,8 @@ def infer(
     from sparsebench.plan import with_flags
     from sparsebench.process import WorkerFailed
 
-    if output is None and expect is None:
-        raise InputError("give --output to save the outputs, --expect to check them, or both")
+    if not (output or expect or check):
+        raise InputError("give --output to save the outputs, or --expect or --check to check them")
     if output and output.resolve() in [Path(path).resolve() for path in (input, weights, expect) if path]:
         raise InputError(f"--output {output} would overwrite a file that this command reads")
     hardware, workload = load_target(target), with_flags(load_workload(name), request)
@@ -63,6 +67,7 @@ def infer(
     try:
         with place.held(exclusive=False):
             done = passes.infer(workload, frame, chosen, hardware, precision, threads or hardware.threads)
+            exact = passes.check_with_oracle(workload, frame, done.outputs, precision) if check else None
     except (Unavailable, WorkerFailed) as failure:
         terminal.say(f"error: {engine}: {getattr(failure, 'status', 'unavailable')}: {failure}")
         raise typer.Exit(ENGINE_FAILED) from None
@@ -70,24 +75,33 @@ def infer(
     encoder = f" and {done.encoder_parameters:,} in its point encoder" * bool(done.encoder_parameters)
     source = workload.checkpoint.path or "seeded and untrained"
     print_line(f"{workload.name} on {chosen.name}: {done.parameters:,} parameters{encoder} ({source})")
+    if exact is not None:
+        _show("the float64 oracle", exact)
+    elif theirs is None:
+        terminal.say("note: these outputs are not checked; --check compares them with the float64 oracle's")
     if output:
         save_arrays(output, done.outputs)
         print_line(f"Saved {', '.join(output_names(done.outputs))} to {output}")
     if theirs is not None:
-        checks = passes.check_against(theirs, done.outputs, frame, precision)
-        rows = [
-            (
-                key,
-                "mismatch" if one.fault else "ok",
-                *("-" if e is None else f"{e:.1e}" for e in (one.rel_l2, one.worst_row)),
-            )
-            for key, one in checks.items()
-        ]
-        print_table(("output", "status", "rel. L2", "worst row"), rows, left=2)
-        if faulty := [key for key, one in checks.items() if one.fault]:
-            print_line(f"First difference, in {checks[faulty[0]].fault}: {checks[faulty[0]].detail}")
-            if faulty[0] == "input":
-                print_line(
-                    "The preprocessing differs: compare the workload's voxels (size, range, arithmetic) with yours."
-                )
-            raise typer.Exit(MISMATCH)
+        _show(str(expect), passes.check_against(theirs, done.outputs, frame, precision))
+
+
+def _show(against: str, checks: dict[str, Parity]) -> None:
+    """Ends the command on a mismatch."""
+    from sparsebench.cli.tables import print_line, print_table
+
+    rows = [
+        (
+            name,
+            "mismatch" if one.fault else "ok",
+            *("-" if e is None else f"{e:.1e}" for e in (one.rel_l2, one.worst_row)),
+        )
+        for name, one in checks.items()
+    ]
+    print_line(f"Against {against}:")
+    print_table(("output", "status", "rel. L2", "worst row"), rows, left=2)
+    if faulty := [name for name, one in checks.items() if one.fault]:
+        print_line(f"First difference, in {checks[faulty[0]].fault}: {checks[faulty[0]].detail}")
+        if faulty[0] == "input":
+            print_line("The preprocessing differs: compare the workload's voxels (size, range, arithmetic) with yours.")
+        raise typer.Exit(MISMATCH)

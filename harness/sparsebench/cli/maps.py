@@ -130,5 +130,3 @@ def print_maps(records: list[MapRecord]) -> None:
         print_line(
             "Only some tiles were checked against float64. The others were run twice, and agreed with themselves."
         )
-    if any(record.workload.weights is None for record in records):
-        print_line("The weights are seeded and untrained, so the labels mean nothing; --weights takes a checkpoint.")

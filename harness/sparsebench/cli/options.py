@@ -35,6 +35,9 @@ Batch = Annotated[int | None, Option(metavar="N", help="Samples in each frame.")
 Frames = Annotated[int | None, Option(metavar="N", help="Frames to rotate through (default 4).")]
 Sustain = Annotated[float | None, Option(metavar="SECONDS", help="Also run each engine alone at the sensor's rate.")]
 Train = Annotated[bool, Option("--train", help="Time a training step, forward and backward, in place of inference.")]
+KeepSites = Annotated[
+    bool, Option("--keep-sites", help="Keep some sites of your first scan in the record, for the report's picture.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

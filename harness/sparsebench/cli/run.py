@@ -5,9 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import json
-import tempfile
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -15,8 +19,10 @@ from sparsebench import terminal
 from sparsebench.cli import options
 
 if TYPE_CHECKING:
-    from sparsebench.config.request import Request
+    from sparsebench.plan import Plan
     from sparsebench.workflow import Agenda
+
+SNAKEMAKE_FAILED = 1
 
 
 def run(
@@ -38,6 +44,7 @@ def run(
     frames: options.Frames = None,
     sustain: options.Sustain = None,
     train: options.Train = False,
+    keep_sites: options.KeepSites = False,
     profile: Annotated[
         str | None, typer.Option(metavar="NAME", help="Submit the jobs through a Snakemake profile, such as slurm.")
     ] = None,
@@ -47,21 +54,22 @@ def run(
     """Measure, store the results, and render the report."""
     request = options.as_request(locals())
     from sparsebench.cli.summary import conclude
+    from sparsebench.plan import make_plan
     from sparsebench.workflow import check_scans, survey
 
-    folder = _profile(profile) if profile else None
-    agenda = survey(request, queued=bool(folder))
+    folder, plan = _profile(profile) if profile else None, make_plan(request)
+    agenda, records = survey(request, plan, queued=bool(folder))
     if dry_run:
-        _show(agenda)
+        _show(plan, agenda)
     elif agenda.pending:
-        check_scans(agenda.plan, agenda.pending)
-        _snakemake(request, folder)
+        check_scans(plan, agenda.pending)
+        _snakemake(replace(agenda, driven=True), folder)
     else:
         terminal.say("Nothing to measure: these results are stored. --again measures again.")
-        conclude(agenda.records)
+        conclude(records)
 
 
-def _show(agenda: Agenda) -> None:
+def _show(plan: Plan, agenda: Agenda) -> None:
     from sparsebench.cli.tables import print_table
 
     rows = [
@@ -75,7 +83,7 @@ def _show(agenda: Agenda) -> None:
             len(job.source.frames[0]),
             job.threads,
         )
-        for i, job in enumerate(agenda.plan.jobs)
+        for i, job in enumerate(plan.jobs)
     ]
     print_table(
         ("workload", "engines", "first input", "action", "precision", "frames", "batch", "threads"),
@@ -105,28 +113,51 @@ def _profile(name: str) -> Path:
     return files[0].parent.absolute()
 
 
-def _snakemake(request: Request, profile: Path | None) -> None:
+def _snakemake(agenda: Agenda, profile: Path | None) -> None:
     from snakemake.cli import main
 
     from sparsebench.locations import BUNDLED
-    from sparsebench.workflow import WORK
+    from sparsebench.workflow import SURVEYED, WORK
 
-    log = io.StringIO()
-    WORK.mkdir(parents=True, exist_ok=True)
     # In a file, because --config would read a version such as 2.10 as a number; and one that a cluster's nodes see.
-    with tempfile.NamedTemporaryFile("w", suffix=".json", dir=WORK.absolute()) as config:
-        print(json.dumps(request.model_dump()), file=config, flush=True)
-        files = ["--snakefile", str(BUNDLED / "Snakefile"), "--configfile", config.name]
-        where = ["--profile", str(profile)] if profile else ["--cores", "all"]
+    config = (WORK / agenda.run / "config.json").absolute()
+    config.parent.mkdir(parents=True)
+    config.write_text(json.dumps({SURVEYED: asdict(agenda)}))
+    files = ["--snakefile", str(BUNDLED / "Snakefile"), "--configfile", str(config)]
+    files += ["--workflow-profile", str(BUNDLED / "profiles/default")]
+    log = io.StringIO()
+    try:
+        if profile:  # Snakemake's account names the cluster's jobs and their logs, and it cancels them on a signal
+            main([*files, "--profile", str(profile)])
+        else:  # the steps speak for themselves
+            with contextlib.redirect_stderr(log):
+                _beside_signals(lambda: main([*files, "--cores", "all"]), agenda.tidy)
+    except SystemExit as ending:
+        if ending.code != SNAKEMAKE_FAILED:
+            raise
+        if agenda.error() is None:  # a bug, or a step that was killed
+            terminal.say(log.getvalue()[-3000:])
+        raise typer.Exit(terminal.BAD_USAGE) from None
+    finally:
+        agenda.tidy()
+
+
+def _beside_signals(function: Callable[[], None], tidy: Callable[[], None]) -> None:
+    """In the main thread, Snakemake would take the signals, wait for its jobs to finish, and call that a failure."""
+    outcome: Future[None] = Future()
+
+    def work() -> None:
         try:
-            # Here the steps speak for themselves. On a cluster, Snakemake's account names the jobs and their logs.
-            with contextlib.nullcontext() if profile else contextlib.redirect_stderr(log):
-                main([*files, "--workflow-profile", str(BUNDLED / "profiles/default"), *where])
-        except SystemExit as ending:
-            if not ending.code:
-                return
-            if "Terminating processes on user request" in log.getvalue():
-                raise KeyboardInterrupt from None
-            if f"exit status {terminal.BAD_USAGE}." not in log.getvalue():
-                terminal.say(log.getvalue()[-3000:])
-            raise typer.Exit(terminal.BAD_USAGE) from None
+            function()
+            outcome.set_result(None)
+        except BaseException as ending:
+            outcome.set_exception(ending)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        outcome.result()
+    except SystemExit as ending:
+        if not outcome.done():  # by a signal. The steps die with this process, and leave only whole files
+            tidy()
+            os._exit(cast(int, ending.code))
+        raise

@@ -56,8 +56,13 @@ def thinned(frame: Frame, seed: int) -> Frame:
     """A similar frame that no cache can have seen: about one site in twenty is gone."""
     keep = np.random.RandomState(seed).random_sample(len(frame.coords)) >= 0.05
     keep[-1] = True
+    return selected(frame, keep)
+
+
+def selected(frame: Frame, keep: np.ndarray) -> Frame:
+    """The sites that a mask keeps, with their features."""
     if not frame.per_point:
-        return Frame(frame.coords[keep], frame.feats[keep], frame.shape)
+        return Frame(frame.coords[keep], frame.feats[keep], frame.shape, np.arange(np.count_nonzero(keep)))
     points = keep[frame.point_rows]
     rows = (np.cumsum(keep) - 1)[frame.point_rows][points]
     return Frame(frame.coords[keep], frame.feats[points], frame.shape, rows, per_point=True)

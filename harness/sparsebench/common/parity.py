@@ -12,6 +12,8 @@ from typing import Literal, Mapping
 
 import numpy as np
 
+from sparsebench.common.errors import InputError
+
 BOXES, GRADIENT = ".boxes", ".gradient"
 
 
@@ -82,13 +84,18 @@ def row_order(coords: np.ndarray) -> np.ndarray:
 
 def compare(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], tolerance: Tolerance) -> Parity:
     checks = [compare_output(name, actual, expected, tolerance) for name in output_names(expected)]
+    if not checks:
+        raise InputError(f"the network has no output to check: return the tensors that {BOXES} are decoded from too")
     if tolerance.gradient is not None:
         checks.append(_compare_gradients(actual, expected, tolerance.gradient))
     return worst(checks)
 
 
 def _compare_gradients(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], limit: float) -> Parity:
-    pairs = {key[: -len(GRADIENT)]: (actual[key], expected[key]) for key in expected if key.endswith(GRADIENT)}
+    keys = [key for key in expected if key.endswith(GRADIENT)]
+    if odd := [key for key in keys if key not in actual or actual[key].shape != expected[key].shape]:
+        return Parity(fault="sites", detail=f"{odd[0]} is missing, or has another shape")
+    pairs = {key[: -len(GRADIENT)]: (actual[key], expected[key]) for key in keys}
     lengths = np.array([np.linalg.norm(theirs) for _, theirs in pairs.values()])
     errors = np.array([np.linalg.norm(ours - theirs) for ours, theirs in pairs.values()])
     errors /= np.maximum(lengths, SHORT_GRADIENT * np.median(lengths[lengths > 0]) if lengths.any() else 1)
@@ -106,12 +113,17 @@ def _compare_gradients(actual: Mapping[str, np.ndarray], expected: Mapping[str, 
 def compare_output(
     name: str, actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], tolerance: Tolerance
 ) -> Parity:
-    if name in expected:
-        ours, theirs = actual[name], expected[name]
-    else:
-        sites, wanted = actual[f"{name}.coords"], expected[f"{name}.coords"]
-        ours, theirs = actual[f"{name}.feats"], expected[f"{name}.feats"]
-        if len(ours) == len(sites) and not np.array_equal(sites, wanted):
+    keys = [name] if name in expected else [f"{name}.coords", f"{name}.feats"]
+    if absent := [key for key in keys if key not in actual]:
+        return Parity(fault="sites", detail=f"{name}: there is no output {absent[0]}")
+    ours, theirs = actual[keys[-1]], expected[keys[-1]]
+    if name not in expected:
+        sites, wanted = actual[keys[0]], expected[keys[0]]
+        for side, coords, feats in (("it has", sites, ours), ("the expected output has", wanted, theirs)):
+            if coords.ndim != 2 or feats.shape[:1] != coords.shape[:1]:
+                shapes = f"coordinates of shape {coords.shape} and features of shape {feats.shape}"
+                return Parity(fault="sites", detail=f"{name}: {side} {shapes}")
+        if not np.array_equal(sites, wanted):
             order, wanted_order = row_order(sites), row_order(wanted)
             if not np.array_equal(sites[order], wanted[wanted_order]):
                 return Parity(fault="sites", detail=f"{name}: {_site_difference(sites, wanted)}")
@@ -132,6 +144,7 @@ def _site_difference(sites: np.ndarray, wanted: np.ndarray) -> str:
 def _compare_values(name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: Tolerance) -> Parity:
     if not ours.size:
         return Parity(0.0, 0.0)
+    ours, theirs = np.atleast_1d(ours, theirs)
     with np.errstate(invalid="ignore", over="ignore"):
         errors, sizes = _row_squares(np.subtract(ours, theirs, dtype=np.float64)), _row_squares(theirs)
     broken = np.count_nonzero(~np.isfinite(errors))

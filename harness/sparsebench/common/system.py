@@ -1,4 +1,4 @@
-"""The kernel's accounts of memory."""
+"""The kernel's accounts of memory and of waiting."""
 
 from __future__ import annotations
 
@@ -22,3 +22,9 @@ def reset_peak() -> None:
 def peak_mb() -> float:
     """This process's. getrusage will not do: it starts from the peak of whatever started the process."""
     return own_counts()["VmHWM"] / 1e6
+
+
+def waited_ms() -> float | None:
+    """How long this thread has stood ready without a core. Not every kernel counts that."""
+    path = Path("/proc/thread-self/schedstat")
+    return int(path.read_text().split()[1]) / 1e6 if path.exists() else None

@@ -34,6 +34,7 @@ class Request(Strict):
     frames: Frames | None = None
     sustain: PositiveFloat | None = None
     train: bool = False
+    keep_sites: bool = False
     again: bool = False
 
     @field_validator("workload", "engine", "precision", mode="before")
@@ -44,7 +45,9 @@ class Request(Strict):
 
     def command(self, *words: str) -> str:
         """The command line that repeats this request."""
-        flags = self.model_dump(exclude={"again", "suite", "train"}, exclude_defaults=True)
-        pairs = [(key, one) for key, value in flags.items() for one in (value if isinstance(value, list) else [value])]
-        given = [word for key, one in pairs for word in (f"--{key}", str(one))]
-        return shlex.join(["sparsebench", *words, *given, *["--train"] * self.train])
+        given = ["sparsebench", *words]
+        for key, value in self.model_dump(exclude={"again", "suite"}, exclude_defaults=True).items():
+            flag = "--" + key.replace("_", "-")
+            for one in value if isinstance(value, list) else [value]:
+                given += [flag] if one is True else [flag, str(one)]
+        return shlex.join(given)

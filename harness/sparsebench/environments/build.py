@@ -16,11 +16,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from sparsebench import terminal
+from sparsebench.common import eviction
 from sparsebench.config.engine import Build, Engine, SourceBuild
 from sparsebench.config.target import Target
 from sparsebench.digests import digest
 from sparsebench.locations import cache_dir
-from sparsebench.station.interpreters import clean_variables
+from sparsebench.station.variables import inherited
 
 NUMPY = "numpy==2.3.5"
 PYTHON = (sys.base_prefix, sys.version_info[:2], platform.machine())
@@ -38,6 +39,7 @@ def existing_python(engine: Engine, target: Target) -> Path | None:
 
 
 def ensure_python(engine: Engine, target: Target) -> Path:
+    eviction.lease(cache_dir())
     if python := existing_python(engine, target):
         return python
     build = engine.build
@@ -174,7 +176,7 @@ def _pip(environment: Path, log_beside: Path, *arguments: str, variables: dict[s
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
-            env={**clean_variables(), "PATH": path, **(variables or {})},
+            env={**inherited(), "PATH": path, **(variables or {})},
         ) as process,
     ):
         for line in process.stdout or ():

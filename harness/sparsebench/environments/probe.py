@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,21 +20,24 @@ class Environment:
     stack: Stack
 
 
-def ensure_environment(engine: Engine, target: Target) -> Environment:
-    return _probe(ensure_python(engine, target), engine, target)
+def ensure_environment(engine: Engine, target: Target, code: Sequence[str] = ()) -> Environment:
+    """`code` names what an earlier worker loaded, to be hashed too."""
+    return _probe(ensure_python(engine, target), engine, target, code)
 
 
-def existing_stack(engine: Engine, target: Target) -> Stack | None:
+def existing_stack(engine: Engine, target: Target, code: Sequence[str] = ()) -> Stack | None:
     """What the engine's environment holds now; None while there is no usable one. Builds nothing."""
     python = existing_python(engine, target)
     try:
-        return _probe(python, engine, target).stack if python else None
+        return _probe(python, engine, target, code).stack if python else None
     except Unavailable:
         return None
 
 
-def _probe(python: Path, engine: Engine, target: Target) -> Environment:
+def _probe(python: Path, engine: Engine, target: Target, code: Sequence[str]) -> Environment:
     try:
-        return Environment(python, Stack(**place_of(target).call("probe", interpreter=engine.interpreter(python))))
+        return Environment(
+            python, Stack(**place_of(target).call("probe", interpreter=engine.interpreter(python), code=list(code)))
+        )
     except WorkerFailed as failure:
         raise Unavailable(failure.reason) from None

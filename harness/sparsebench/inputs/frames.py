@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from sparsebench.cache import entries
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import save_arrays, whole_file
+from sparsebench.common.files import readable, save_arrays
 from sparsebench.common.frame import Frame, batch
 from sparsebench.common.voxels import MAX_VOXELS, Voxelised, voxelise
 from sparsebench.config.workload import Workload
 from sparsebench.digests import digest
 from sparsebench.inputs.points import Points, prepare
+from sparsebench.inputs.recording import conventions
 from sparsebench.inputs.source import Sample, Source, load_cloud
-from sparsebench.locations import cache_dir
 from sparsebench.records import FrameFacts, InputFacts, StrideFacts
 from sparsebench.scans.sparsity import sparsity_by_stride
 from sparsebench.sources import code_digest
@@ -24,27 +27,24 @@ from sparsebench.sources import code_digest
 TOO_FEW_VOXELS = 500
 UNUSUAL_DENSITY = 2.5
 PICTURE_SITES = 1500
+FRAME, FACTS = "frame.npz", "facts.json"
 
 
 def frames_key(workload: Workload, source: Source) -> str:
-    reading = workload.input.model_dump(exclude={"scans", "poses", "positions"})
-    code = code_digest("common", "inputs", "scans", "simulator")
-    return digest(source.content, len(source.frames[0]), source.available, reading, workload.voxels, code)
+    return digest(source.content, len(source.frames[0]), source.available, _reading(workload))
+
+
+def _reading(workload: Workload) -> str:
+    """All that makes a sample into voxels."""
+    spec, code = workload.input, code_digest("common", "inputs", "scans", "simulator")
+    return digest(spec.model_dump(exclude={"scans", "poses", "positions"}), conventions(spec), workload.voxels, code)
 
 
 @dataclass(frozen=True)
 class Frames:
-    directory: Path
+    paths: list[Path]
+    point_paths: list[list[Path]]  # of each frame's samples
     facts: InputFacts
-
-    @property
-    def paths(self) -> list[Path]:
-        return [self.directory / f"frame-{i}.npz" for i in range(len(self.facts.frames))]
-
-    @property
-    def point_paths(self) -> list[list[Path]]:
-        samples = [range(len(frame.samples)) for frame in self.facts.frames]
-        return [[self.directory / f"points-{i}-{j}.npz" for j in frame] for i, frame in enumerate(samples)]
 
 
 def voxelise_sample(sample: Sample, workload: Workload) -> tuple[Points, Voxelised]:
@@ -57,49 +57,62 @@ def voxelise_sample(sample: Sample, workload: Workload) -> tuple[Points, Voxelis
 
 
 def ensure_frames(workload: Workload, source: Source) -> Frames:
-    directory = cache_dir() / "frames" / frames_key(workload, source)
-    marker = directory / "facts.json"
-    if not marker.exists():
-        facts = _make_frames(workload, source, directory)
-        with whole_file(marker) as file:
-            file.write(facts.model_dump_json().encode())
-    return Frames(directory, InputFacts.model_validate_json(marker.read_bytes()))
-
-
-def _make_frames(workload: Workload, source: Source, directory: Path) -> InputFacts:
-    frames, notes, content = [], [], hashlib.sha256()
-    for i, samples in enumerate(source.frames):
-        made = [voxelise_sample(sample, workload) for sample in samples]
-        frame = batch([voxels.frame for _, voxels in made])
-        if len(frame.coords) > MAX_VOXELS:
-            raise InputError(f"a batch of {len(frame.coords):,} voxels is past the limit of {MAX_VOXELS:,}")
-        frame.save(directory / f"frame-{i}.npz")
-        for j, (points, voxels) in enumerate(made):
-            save_arrays(directory / f"points-{i}-{j}.npz", {"xyz": points.xyz, "feats": points.feats})
-            notes += points.notes + density_notes(workload, len(voxels.frame.coords))
-        content.update(frame.coords.tobytes() + frame.feats.tobytes())
-        frames.append(
-            FrameFacts(
-                samples=[sample.name for sample in samples],
-                points=sum(len(points.xyz) for points, _ in made),
-                outside=sum(voxels.outside for _, voxels in made),
-                voxels=len(frame.coords),
-                capped=sum(voxels.capped for _, voxels in made),
-            )
-        )
-        if i == 0:
-            first = made[0][1].frame
+    """Each frame is an entry of its own, so a run with more frames makes only the new ones."""
+    reading, folders = _reading(workload), []
+    for samples in source.frames:
+        key = digest(reading, [sample.model_dump(exclude={"files", "position"}) for sample in samples])
+        folders.append(entries.ensure("frames", key, partial(_make_frame, workload, samples)))
+    each = [InputFacts.model_validate_json((folder / FACTS).read_bytes()) for folder in folders]
+    notes = [note for facts in each for note in facts.notes]
     used = len({file for sample in source.samples for file in sample.files})
     if source.available and used < source.available:
-        notes.append(f"{used} of the {source.available:,} scans are used, evenly spaced; --frames takes more")
-    return InputFacts(
-        digest=digest(content.hexdigest(), workload.voxels.shape),
-        simulated=source.available is None,
-        frames=frames,
-        notes=list(dict.fromkeys(notes)),
+        notes.append(f"{used} of the {source.available:,} scans are used, spread over them all; --frames takes more")
+    paths = [folder / FRAME for folder in folders]
+    whole = {
+        "digest": _voxels_digest(map(Frame.load, paths), workload),
+        "frames": [facts.frames[0] for facts in each],
+        "notes": list(dict.fromkeys(notes)),
+    }
+    points = [[_points_path(folder, i) for i in range(len(source.frames[0]))] for folder in folders]
+    return Frames(paths, points, each[0].model_copy(update=whole))
+
+
+def _points_path(folder: Path, sample: int) -> Path:
+    return folder / f"points-{sample}.npz"
+
+
+def _voxels_digest(frames: Iterable[Frame], workload: Workload) -> str:
+    content = hashlib.sha256()
+    for frame in frames:
+        content.update(frame.coords.tobytes() + frame.feats.tobytes())
+    return digest(content.hexdigest(), workload.voxels.shape)
+
+
+def _make_frame(workload: Workload, samples: list[Sample], folder: Path) -> None:
+    made, notes = [voxelise_sample(sample, workload) for sample in samples], []
+    frame, first = batch([voxels.frame for _, voxels in made]), made[0][1].frame
+    if len(frame.coords) > MAX_VOXELS:
+        raise InputError(f"a batch of {len(frame.coords):,} voxels is past the limit of {MAX_VOXELS:,}")
+    frame.save(folder / FRAME)
+    for i, (points, voxels) in enumerate(made):
+        save_arrays(_points_path(folder, i), {"xyz": points.xyz, "feats": points.feats})
+        notes += points.notes + density_notes(workload, len(voxels.frame.coords))
+    counts = FrameFacts(
+        samples=[readable(sample.name) for sample in samples],
+        points=sum(len(points.xyz) for points, _ in made),
+        outside=sum(voxels.outside for _, voxels in made),
+        voxels=len(frame.coords),
+        capped=sum(voxels.capped for _, voxels in made),
+    )
+    facts = InputFacts(
+        digest=_voxels_digest([frame], workload),
+        simulated=not samples[0].files,
+        frames=[counts],
+        notes=list(map(readable, notes)),
         sparsity=[StrideFacts(**vars(level)) for level in sparsity_by_stride(first.coords[:, 1:])],
         top_down=_top_down(first, workload),
     )
+    (folder / FACTS).write_text(facts.model_dump_json(), "utf-8")
 
 
 def density_notes(workload: Workload, voxels: int) -> list[str]:

@@ -61,7 +61,7 @@ def recentred(cloud: Cloud, notes: list[str]) -> Cloud:
     centre = np.median(cloud.xyz[:: len(cloud.xyz) // 1000 + 1], axis=0).round()
     if np.abs(centre).max() < FAR_M:
         return cloud
-    notes.append(f"recentred on ({', '.join(f'{value:.0f}' for value in centre)}) in float64")
+    notes.append("georeferenced, so recentred on its median point in float64")  # records must not say where that is
     return replace(cloud, xyz=cloud.xyz - centre)
 
 

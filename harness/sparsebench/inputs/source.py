@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +30,7 @@ class Sample(Strict):
     poses: list[list[list[float]]] = Field(default_factory=list)
     times: list[float] = Field(default_factory=list)
     position: tuple[float, float] | None = None
+    content: list[str] = Field(default_factory=list)  # a hash of each scan, as it was when the run was planned
 
 
 class Source(Strict):
@@ -50,14 +53,23 @@ def find_source(workload: Workload, frames: int, batch: int) -> Source:
     recording = find_recording(spec)
     candidates = _candidates(recording, spec)
     count = max(1, min(frames, len(candidates) // batch)) * batch
-    # Spread over the whole drive; a batch larger than the scans repeats them.
-    picks = np.linspace(0, len(candidates) - 1, count).round() if count <= len(candidates) else np.arange(count)
-    samples = [candidates[int(pick) % len(candidates)] for pick in picks]
-    used = [scan for sample in samples for scan in sample.files]
-    hashes = {scan: scan_digest(scan, spec) for scan in set(used)}
-    described = [sample.model_dump(exclude={"files"}) for sample in samples]
-    content = digest(described, [hashes[scan] for scan in used], conventions(spec))
+    picked = [candidates[pick] for pick in _spread(len(candidates), count)]
+    hashes = {scan: scan_digest(scan, spec) for scan in {scan for sample in picked for scan in sample.files}}
+    samples = [sample.model_copy(update={"content": [hashes[scan] for scan in sample.files]}) for sample in picked]
+    content = digest([sample.model_dump(exclude={"files"}) for sample in samples], conventions(spec))
     return Source(frames=_batched(samples, batch), available=len(recording.scans), content=content)
+
+
+def _spread(available: int, count: int) -> list[int]:
+    """Over the whole drive, and so that a larger count holds every pick of a smaller one, whose frames are cached."""
+    if count >= available:  # a batch larger than the scans repeats them
+        return [pick % available for pick in range(count)]
+    picks = [round(thirds * (available - 1) / 3) for thirds in (0, 3, 1, 2)]
+    picks = sorted(list(dict.fromkeys(picks))[:count])
+    while len(picks) < count:
+        low, high = max(itertools.pairwise(picks), key=lambda gap: gap[1] - gap[0])
+        bisect.insort(picks, (low + high) // 2)
+    return picks
 
 
 def _batched(samples: list[Sample], batch: int) -> list[list[Sample]]:
@@ -98,6 +110,8 @@ def load_cloud(sample: Sample, spec: Input) -> Cloud:
     if not sample.files:
         return simulate(spec.simulate, sample.seed)
     clouds = [read_for_network(scan, spec) for scan in sample.files]
+    if [scan_digest(scan, spec) for scan in sample.files] != sample.content:
+        raise InputError(f"{sample.name} has changed since this command began; repeat the command")
     if not sample.poses:
         return clouds[0]
     datasets = filter(None, (clouds[-1].dataset, spec.trained_on))

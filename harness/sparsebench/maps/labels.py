@@ -18,6 +18,7 @@ from sparsebench.scans.paths import MAP_COMMENT
 
 LABELLED = np.dtype([("label", "<i4"), ("confidence", "<f4")])
 VERTEX = np.dtype([("x", "<f8"), ("y", "<f8"), ("z", "<f8"), *LABELLED.descr])
+UNTRAINED = "the weights are seeded and untrained, so the labels mean nothing; --weights takes a checkpoint"
 OUTPUTS = (".npy", ".ply")
 
 
@@ -64,7 +65,7 @@ def check_output(output: Path, inputs: list[Path]) -> None:
         raise InputError(f"--output {output}: its folder is not writable")
 
 
-def write(output: Path, labels: np.ndarray, bins: Bins) -> None:
+def write(output: Path, labels: np.ndarray, bins: Bins, trained: bool) -> None:
     """In the source's order: a label for each of its rows as .npy, or the points with label and confidence as .ply."""
     with whole_file(output) as file:
         if output.suffix.lower() == ".npy":
@@ -76,4 +77,8 @@ def write(output: Path, labels: np.ndarray, bins: Bins) -> None:
             own = labels[points["number"]]
             columns = *(points["xyz"] + bins.index.origin).T, own["label"], own["confidence"]
             vertices[points["number"]] = np.rec.fromarrays(columns, VERTEX)
-        PlyData([PlyElement.describe(vertices, "vertex")], byte_order="<", comments=[MAP_COMMENT]).write(file)
+        PlyData(
+            [PlyElement.describe(vertices, "vertex")],
+            byte_order="<",
+            comments=[MAP_COMMENT] if trained else [MAP_COMMENT, UNTRAINED],
+        ).write(file)

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
-from filelock import FileLock
 
 from sparsebench import __version__, store, terminal
 from sparsebench.analysis.caveats import counted
-from sparsebench.common import system
+from sparsebench.common import eviction, system
 from sparsebench.common.errors import InputError
+from sparsebench.common.stored import new_id
 from sparsebench.common.task import ORACLE, NetworkTask
 from sparsebench.config.engine import Engine
 from sparsebench.digests import digest
@@ -36,7 +36,6 @@ from sparsebench.plan import weights_digest
 from sparsebench.process import WorkerFailed
 from sparsebench.records import Stack, Status
 from sparsebench.sources import code_digest, plugin_digest
-from sparsebench.station.service import new_id
 
 SENSOR_RANGE_M = 120  # past this, x and y are not what a network saw in single scans
 
@@ -76,8 +75,7 @@ class Measurement:
         """What is done stays in the cache until the record is stored, or for as long as an engine crashes."""
         job, identity = self.job, self.identity(tile_m)
         scratch = cache_dir() / "maps" / identity
-        scratch.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(scratch.with_suffix(".lock")), Checker(job, self.network) as checker:
+        with eviction.using(scratch), Checker(job, self.network) as checker:
             tiling = aligned_tiling(tile_m, job.settings.halo, job.cell_m, checker.stride())
             system.reset_peak()
             try:
@@ -104,6 +102,8 @@ class Measurement:
         index, notes = tiled.bins.index, list(tiled.bins.index.notes)
         if tiled.local_xy and {"x", "y"} & set(tiled.bins.voxels.features):
             notes.append("the features x and y count from each tile's middle, as if the sensor stood there")
+        if self.weights is None:
+            notes.append(labels.UNTRAINED)
         return MapFacts(
             name=self.source.name,
             digest=self.source.content,
@@ -124,7 +124,7 @@ class Measurement:
         except WorkerFailed as failure:
             return new_case(stack=stack, status=cast(Status, failure.status), reason=failure.reason)
         if output:
-            labels.write(output, merged, tiled.bins)
+            labels.write(output, merged, tiled.bins, trained=self.weights is not None)
         if self.job.settings.untiled and engine.name not in self._untiled:
             self._untiled[engine.name] = one_pass(tiled.bins, engine, tiled.checker)
         if whole := self._untiled.get(engine.name):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from sparsebench import store, terminal
+from sparsebench.common.stored import RETRIED
 from sparsebench.maps.job import map_job
 from sparsebench.maps.measure import Measurement
 from sparsebench.maps.records import MapRecord
 from sparsebench.places import place_of
 from sparsebench.plan import Job
-from sparsebench.station.tasks import RETRIED
 
 
 def measure_unless_stored(job: Job, again: bool) -> str:

@@ -8,20 +8,20 @@ from typing import Any, cast
 
 from sparsebench import __version__, store
 from sparsebench.analysis.stats import t_quantile
+from sparsebench.common import stored
 from sparsebench.common.task import ORACLE, NetworkTask
 from sparsebench.config.engine import Engine
 from sparsebench.digests import digest
 from sparsebench.environments.build import Unavailable
-from sparsebench.environments.probe import Environment
+from sparsebench.environments.probe import Environment, existing_stack
 from sparsebench.inputs.frames import Frames, ensure_frames, frames_key
 from sparsebench.oracle import References, ensure_references, network_task
 from sparsebench.places import Ship, place_of
-from sparsebench.plan import Job
+from sparsebench.plan import Job, Plan
 from sparsebench.process import launch, shipped
-from sparsebench.records import FORMAT_VERSION, Host, Record, Stack, WorkloadFacts
+from sparsebench.records import FORMAT_VERSION, Host, Record, WorkloadFacts
 from sparsebench.sources import code_digest, plugin_digest
-from sparsebench.station import service
-from sparsebench.station.tasks import RETRIED, Entrant, Gate, JobTask, Schedule
+from sparsebench.station.tasks import Entrant, Gate, JobTask, Schedule
 
 Environments = list[Environment | Unavailable]
 """In the order of a job's engines."""
@@ -37,29 +37,58 @@ class Setup:
     references: References
 
 
+def _request(job: Job) -> str:
+    """What was asked, whatever the code and the versions. Where its files lie is no part of it."""
+    workload = job.workload.model_dump(exclude={"input": True, "checkpoint": {"path"}})
+    asked = job.model_dump(include={"weights_digest", "precision", "threads", "sweep", "training"})
+    return digest(asked, workload, job.source.content, len(job.source.frames[0]), [one.name for one in job.engines])
+
+
 def _key(job: Job) -> str:
-    """Where its files lie, and how its machine is reached, are no part of it."""
-    workload = job.workload
-    plugins = [workload.plugin, ("adapters", ORACLE), *(engine.plugin for engine in job.engines)]
+    """All that determines the result, but for the stacks and the host. How the machine is reached is no part of it."""
+    plugins = [job.workload.plugin, ("adapters", ORACLE), *(engine.plugin for engine in job.engines)]
     apart: Any = dict.fromkeys(("command", "suite", "published", "source", "workload"), True)
     return digest(
+        _request(job),
         job.model_dump(exclude={**apart, "target": {"ssh", "card"}}),
-        workload.model_dump(exclude={"input": True, "checkpoint": {"path"}}),
-        frames_key(workload, job.source),
+        frames_key(job.workload, job.source),
         [code_digest(), *(plugin_digest(*plugin) for plugin in plugins)],
     )
 
 
-def stored(job: Job, stacks: list[Stack | None], host: Host) -> Record | None:
-    identity = service.identity(_key(job), [one.model_dump() if one else None for one in stacks], host.model_dump())
-    return store.latest(job.target.name, job.workload.name, identity)
+def earlier_records(job: Job) -> list[Record]:
+    return store.load(store.record_paths(store.folder(job.target.name, job.workload.name)))
 
 
-def is_final(job: Job, record: Record | None) -> bool:
+def _last_answer(job: Job, host: Host) -> dict[str, Any] | None:
+    return stored.last_answer([one.model_dump() for one in earlier_records(job)], _request(job), host.model_dump())
+
+
+def _stacks(job: Job, answers: list[dict[str, Any] | None]) -> list[dict[str, Any] | None]:
+    """Today's, with the code that the engines loaded for these records. Nothing is built."""
+    code = [{name for answer in answers for name in stored.imported(answer, i)} for i in range(len(job.engines))]
+    found = [existing_stack(engine, job.target, sorted(names)) for engine, names in zip(job.engines, code, strict=True)]
+    return [stack.model_dump() if stack else None for stack in found]
+
+
+def final_records(plan: Plan) -> list[Record | None]:
+    """For each job, its stored record, unless there is something to measure or to try again."""
+    host = place_of(plan.jobs[0].target).host()
+    answers = [None if plan.again or job.map else _last_answer(job, host) for job in plan.jobs]
+    stacks = _stacks(plan.jobs[0], answers) if any(answers) else []
+    return [
+        Record(**answer)
+        if answer and stored.is_stored(answer, _key(job), stacks, host.model_dump()) and _is_final(job, answer)
+        else None
+        for job, answer in zip(plan.jobs, answers, strict=True)
+    ]
+
+
+def _is_final(job: Job, record: dict[str, Any]) -> bool:
     """An engine with neither a build nor an interpreter can only be mended by a file that changes the identity."""
-    return record is not None and not any(
-        case.status in RETRIED and (engine.build or engine.python)
-        for engine, case in zip(job.engines, record.cases, strict=True)
+    return not any(
+        case["status"] in stored.RETRIED and (engine.build or engine.python)
+        for engine, case in zip(job.engines, record["cases"], strict=True)
     )
 
 
@@ -67,17 +96,18 @@ def prepare(job: Job, threads: int | None = None) -> Setup:
     """Everything up to the timing, from the cache where it is there."""
     frames = ensure_frames(job.workload, job.source)
     network = replace(network_task(job.workload, job.weights_digest), training=job.training)
-    return Setup(job, network, frames, ensure_references(job.workload, network, frames, threads))
+    return Setup(job, network, frames, ensure_references(job.workload, network, frames.paths, threads))
 
 
 def measure_unless_stored(job: Job, environments: Environments, run: str, again: bool) -> Record:
     """Call it with the place held. An engine that failed is tried again; if it works now, all are measured anew."""
-    place, stacks = place_of(job.target), [one.stack if isinstance(one, Environment) else None for one in environments]
-    earlier = None if again else stored(job, stacks, place.host())
-    if earlier is not None:
+    place = place_of(job.target)
+    host = place.host()
+    earlier = None if again else _last_answer(job, host)
+    if earlier and stored.is_stored(earlier, _key(job), _stacks(job, [earlier]), host.model_dump()):
         task = job_task(job, _entrants(job, environments, place.ship), run, place.ship)
-        if place.call("still_stands", job=task, statuses=[case.status for case in earlier.cases]):
-            return earlier
+        if place.call("still_stands", job=task, statuses=[case["status"] for case in earlier["cases"]]):
+            return Record(**earlier)
     return measure(job, environments, run)
 
 
@@ -85,7 +115,9 @@ def measure(job: Job, environments: Environments, run: str, gate: Gate | None = 
     """Call it with the place held."""
     place = place_of(job.target)
     task = job_task(job, _entrants(job, environments, place.ship), run, place.ship, gate)
-    record = Record.model_validate(place.call("measure", job=task))
+    measured = place.call("measure", job=task)
+    created = stored.now_after(record.created for record in earlier_records(job))
+    record = Record(**measured, id=stored.new_id(created), created=created)
     store.add(record)
     return record
 
@@ -137,6 +169,7 @@ def _known_beforehand(setup: Setup, run: str) -> dict[str, Any]:
     job, workload, facts = setup.job, setup.job.workload, setup.frames.facts
     return {
         "format_version": FORMAT_VERSION,
+        "request": _request(job),
         "run": run,
         "sparsebench_version": __version__,
         "code": code_digest(),
@@ -155,9 +188,9 @@ def _known_beforehand(setup: Setup, run: str) -> dict[str, Any]:
             weights_digest=job.weights_digest,
             reduced=job.reduced,
             training=job.training,
-            code=plugin_digest(*workload.plugin),
-        ).model_dump(mode="json"),
-        "input": facts.model_dump(),
+            code=setup.references.network_code,
+        ).model_dump(),
+        "input": facts.model_dump() | ({} if facts.simulated or job.keep_sites else {"top_down": []}),
         "precision": job.precision,
         "threads": job.threads,
         "batch": len(job.source.frames[0]),

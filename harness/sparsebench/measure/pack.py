@@ -9,7 +9,8 @@ from pathlib import Path
 from sparsebench import store
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
-from sparsebench.measure.job import entrant, job_task
+from sparsebench.common.stored import now_after
+from sparsebench.measure.job import earlier_records, entrant, job_task
 from sparsebench.places import cached_name, files_of, post
 from sparsebench.plan import Plan
 from sparsebench.sources import stage_station
@@ -58,6 +59,7 @@ def write_pack(plan: Plan, folder: Path) -> None:
     contents = {
         "post": {**post(plan.jobs[0].target), "root": ""},
         "jobs": jobs,
+        "created": now_after(record.created for job in plan.jobs for record in earlier_records(job)).isoformat(),
         "folders": [str(store.folder(job.target.name, job.workload.name)) for job in plan.jobs],
     }
     with whole_file(folder / CONTENTS) as file:

@@ -68,13 +68,18 @@ class Child:
             self._process.stdin.write(content)
             self._process.stdin.flush()
 
+    @property
+    def idle(self) -> bool:
+        """Alive, with every request answered. One that an interruption cut short is not."""
+        return self._process.poll() is None and not self._unanswered
+
     def send(self, request: str, /, **arguments: Any) -> None:
         self._unanswered.append(request)
         self._write(channel.encode({"request": request, "arguments": arguments}))
 
     def receive(self, extra_s: float = 0) -> Any:
         reply: dict[str, Any] | None = None
-        request, waited = self._unanswered.pop(0), 0.0
+        request, waited = self._unanswered[0], 0.0
         # Not by end of file alone: a child of the engine may keep the pipe open after the worker died.
         while True:
             with suppress(queue.Empty):
@@ -91,6 +96,7 @@ class Child:
                 self._process.wait(5)
             self.close()
             raise self._death(request, self._process.returncode, self._log.decode(errors="replace"))
+        del self._unanswered[0]
         if "result" in reply:
             return reply["result"]
         if reply["status"] == "bad_input":

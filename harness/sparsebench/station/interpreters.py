@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import json
 import os
 import re
 import shutil
@@ -11,28 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from sparsebench.common import channel
+from sparsebench.common.errors import InputError
+from sparsebench.station import stack_probe
 from sparsebench.station.child import WorkerFailed
 from sparsebench.station.tasks import OWN_PYTHON, Interpreter
+from sparsebench.station.variables import Variables, allocator, inherited, steering
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"  # a container shares it with its host
-PROBE = f"""
-import importlib.metadata, json, platform, zlib
-found = {{}}
-for package in importlib.metadata.distributions():
-    about = package.metadata
-    files = zlib.crc32((package.read_text("RECORD") or "").encode())
-    found.setdefault((about["Name"] or "").lower().replace("_", "-"), (about["Version"] or "", "%08x" % files))
-reply = dict(python=platform.python_version(), packages=found, boot=open({BOOT_ID!r}).read())
-print({channel.MARK.decode()!r} + json.dumps(reply))
-"""
 # A launcher need not pass on the working directory or any variable. The shell stays, so that the worker is not a
 # container's first process, which its own sentry could not kill.
 BEHIND_LAUNCHER = 'cd "$0" && env "$@"; exit $?'
-
-
-def clean_variables() -> dict[str, str]:
-    """The user's variables, less those that would bring the driver's packages along."""
-    return {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")}
 
 
 def locate(typed: str) -> str:
@@ -45,23 +35,28 @@ def locate(typed: str) -> str:
 
 
 def command(
-    interpreter: Interpreter, root: Path, cwd: Path, variables: dict[str, str | None], *arguments: str
+    interpreter: Interpreter, root: Path, cwd: Path, variables: Variables, *arguments: str
 ) -> tuple[list[str], dict[str, str]]:
-    """The words and the environment to start it with. A variable that is None is removed."""
-    wanted = {**interpreter["variables"], **variables}
+    """The words and the environment to start it with."""
+    wanted = {**allocator(), **interpreter["variables"], **variables}
     if not interpreter["launcher"]:
-        merged = {key: value for key, value in {**clean_variables(), **wanted}.items() if value is not None}
+        merged = {key: value for key, value in {**inherited(), **wanted}.items() if value is not None}
         return [locate(interpreter["python"]), *arguments], merged
     launcher = [os.path.expanduser(word).replace("{cache}", str(root)) for word in interpreter["launcher"]]  # noqa: PTH111
     removed = [word for key, value in wanted.items() if value is None for word in ("-u", key)]
     given = [f"{key}={value}" for key, value in wanted.items() if value is not None]
     inside = ["sh", "-c", BEHIND_LAUNCHER, str(cwd), *removed, *given, interpreter["python"], *arguments]
-    return [*launcher, *inside], clean_variables()
+    return [*launcher, *inside], inherited()
 
 
-def probe(interpreter: Interpreter, root: Path) -> dict[str, Any]:
-    """Its records.Stack, found without importing any of it."""
-    words, variables = command(interpreter, root, Path("/"), {}, "-c", PROBE)
+def probe(interpreter: Interpreter, root: Path, code: list[str], since_s: float | None = None) -> dict[str, Any]:
+    """Its records.Stack, with a hash of each package, module or library in `code`, which a worker has named.
+
+    Code that was edited after `since_s` is refused, since nobody can tell which version of it ran.
+    """
+    question = {"mark": channel.MARK.decode(), "code": code, "since_s": since_s, "boot_id": BOOT_ID}
+    script = inspect.getsource(stack_probe)
+    words, variables = command(interpreter, root, Path("/"), {}, "-c", script, json.dumps(question))
     python = " ".join([*interpreter["launcher"], interpreter["python"]]) if interpreter["launcher"] else words[0]
     try:
         done = subprocess.run(
@@ -79,6 +74,8 @@ def probe(interpreter: Interpreter, root: Path) -> dict[str, Any]:
         raise WorkerFailed("unavailable", f"{python} is not Python 3.8 or newer: {said}")
     if reply["boot"] != Path(BOOT_ID).read_text():
         raise WorkerFailed("unavailable", f"{python} runs on another machine; reach that by `ssh` in a target's file")
+    if reply["changed"]:
+        raise InputError(f"{reply['changed'][0]} changed while it was in use, so nothing is stored; repeat the command")
     packages = dict(sorted(reply["packages"].items()))
     pattern, wanted = interpreter["package"], interpreter["version"]
     own = [found for name, found in packages.items() if pattern and re.fullmatch(pattern, name, re.I)]
@@ -93,4 +90,6 @@ def probe(interpreter: Interpreter, root: Path) -> dict[str, Any]:
         "torch": versions.get("torch"),
         "cuda": None,
         "packages": versions,
+        "variables": steering(reply["variables"]),
+        "code": dict(sorted(reply["code"].items())),
     }

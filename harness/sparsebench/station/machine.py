@@ -13,10 +13,12 @@ from typing import Any, Callable, Iterator
 from sparsebench.common import system
 from sparsebench.common.errors import InputError
 from sparsebench.station import jetson
+from sparsebench.station.resources import cpu_quota
 from sparsebench.station.sensors import Sensors, is_named
 from sparsebench.station.tasks import Post
 
 ROOT = Path("/")
+GOVERNOR = Path("/sys/devices/system/cpu/cpufreq/policy0/scaling_governor")
 # Not under TMPDIR or the cache: every run on the host, whoever starts it, must find the same file.
 LOCK = Path(os.environ.get("SPARSEBENCH_LOCK") or "/tmp/sparsebench.lock")
 
@@ -59,6 +61,9 @@ def describe(post: Post, sensors: Sensors) -> dict[str, Any]:
         "card": found.uuid,
         "device_memory_gb": found.memory_gb,
         "power_scope": found.power_scope,
+        "affinity": sorted(os.sched_getaffinity(0)),
+        "cpu_quota": cpu_quota(),
+        "governor": GOVERNOR.read_text().strip() if GOVERNOR.exists() else None,
     }
 
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from sparsebench import terminal
+from sparsebench.common import stored
 from sparsebench.common.files import whole_file
 from sparsebench.station import intervals
 from sparsebench.station.child import WorkerFailed
-from sparsebench.station.service import Station, identity, new_id
+from sparsebench.station.service import Station
 from sparsebench.station.tasks import Entrant
 
 CONTENTS = "pack.json"
@@ -18,31 +21,45 @@ CONTENTS = "pack.json"
 
 def main(root: Path, again: bool) -> None:
     contents = json.loads((root / CONTENTS).read_bytes())
-    with terminal.clear_errors():
-        station, run = Station({**contents["post"], "root": str(root)}, terminal.say), new_id()  # type: ignore[typeddict-item]
+    with terminal.program():
+        station, run = Station({**contents["post"], "root": str(root)}, terminal.say), stored.new_id()  # type: ignore[typeddict-item]
         host = station.describe()
         station.lock(exclusive=True)
         for job, folder in zip(contents["jobs"], contents["folders"]):
             job["record"]["run"] = run
-            stacks = [_probed(entrant, station).get("stack") for entrant in job["entrants"]]
-            earlier = sorted((root / folder).glob(f"{identity(job['key'], stacks, host)}-*.json"))
-            record = json.loads(earlier[-1].read_bytes()) if earlier and not again else None
-            if record is None or not station.still_stands(job, [case["status"] for case in record["cases"]]):
+            records = _load(root / folder)
+            record = None if again else stored.last_answer(records, job["record"]["request"], host)
+            stacks = [_stack(one, station, stored.imported(record, i)) for i, one in enumerate(job["entrants"])]
+            if not (
+                record
+                and stored.is_stored(record, job["key"], stacks, host)
+                and station.still_stands(job, [case["status"] for case in record["cases"]])
+            ):
                 record = station.measure(job)
+                created = stored.now_after(datetime.fromisoformat(one["created"]) for one in [contents, *records])
+                record.update(id=stored.new_id(created), created=created.isoformat())
                 with whole_file(root / folder / f"{record['identity']}-{record['id']}.json") as file:
-                    file.write(json.dumps(record).encode() + b"\n")
+                    file.write(json.dumps(record, ensure_ascii=False).encode(errors="replace") + b"\n")
             for case in record["cases"]:
                 print(terminal.plain(f"{job['label']}: {case['engine']}: {_outcome(case)}"), flush=True)
     print(f"Copy {root / 'results'} into your own results/, and run `sparsebench report` there.")
 
 
-def _probed(entrant: Entrant, station: Station) -> dict[str, Any]:
+def _load(folder: Path) -> list[dict[str, Any]]:
+    records = []
+    for path in folder.glob("*.json"):
+        with suppress(ValueError):
+            records.append({"request": None, **json.loads(path.read_bytes())})
+    return sorted(records, key=lambda record: record["created"])
+
+
+def _stack(entrant: Entrant, station: Station, code: list[str]) -> dict[str, Any] | None:
     assert entrant["launch"] is not None
     try:
-        entrant["case"]["stack"] = station.probe(entrant["launch"]["interpreter"])
+        entrant["case"]["stack"] = station.probe(entrant["launch"]["interpreter"], code)
     except WorkerFailed as failure:
         entrant["case"].update(status=failure.status, reason=failure.reason)
-    return entrant["case"]
+    return entrant["case"].get("stack")
 
 
 def _outcome(case: dict[str, Any]) -> str:

@@ -11,11 +11,12 @@ import tempfile
 import threading
 import time
 import traceback
+from pathlib import Path
 from typing import Any
 
-from sparsebench.common import channel
+from sparsebench.common import channel, eviction
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import whole_file
+from sparsebench.common.files import checksum, whole_file
 from sparsebench.station.child import WorkerFailed
 from sparsebench.station.service import Station
 from sparsebench.station.tasks import Post
@@ -27,9 +28,14 @@ class RemoteStation(Station):
     def __init__(self, post: Post) -> None:
         super().__init__(post, lambda text: _tell({"say": text}))
         self._arriving = tempfile.TemporaryFile()  # noqa: SIM115  (it has no name, so a cut leaves nothing)
+        with eviction.using(Path(sys.path[0]).parent):  # this process's own code. It never ends in good order
+            eviction.evict(self.root, eviction.limit_bytes())
 
-    def missing(self, names: list[str]) -> list[str]:
-        return [name for name in names if not (self.root / name).exists()]
+    def missing(self, checksums: dict[str, int]) -> list[str]:
+        """Those of an entry's files that are not here, or are damaged."""
+        paths = {name: self.root / name for name in checksums}
+        with eviction.using(self.root.joinpath(*Path(next(iter(paths))).parts[:2])):
+            return [name for name, path in paths.items() if not path.exists() or checksum(path) != checksums[name]]
 
     def take(self, chunk: str) -> None:
         self._arriving.write(base64.b64decode(chunk))

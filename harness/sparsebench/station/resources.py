@@ -13,17 +13,31 @@ SAMPLE_S = 0.05
 BUSY_PERCENT = 15
 
 
+def _own_groups(controller: str) -> list[Path]:
+    """The folders of the control groups that hold this process, in either version of them."""
+    folders = []
+    for controllers, own in re.findall(r"^\d+:([^:]*):/(.*)", Path("/proc/self/cgroup").read_text(), re.M):
+        if not controllers or controller in controllers.split(","):
+            folders += [Path("/sys/fs/cgroup", controllers, group) for group in (Path(own), *Path(own).parents)]
+    return folders
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """From those of the files that exist. "max" and -1 stand for no limit, and are left out."""
+    words = [word for name in names if (folder / name).exists() for word in (folder / name).read_text().split()]
+    return [int(word) for word in words if word.isdigit()]
+
+
 def available_memory() -> int:
     """In bytes, within the limit of a container or a cluster's job."""
-    available = system.byte_counts(Path("/proc/meminfo"))["MemAvailable"]
-    limits = [
-        limit
-        for version_1, own in re.findall(r"^\d+:(memory|):/(.*)", Path("/proc/self/cgroup").read_text(), re.M)
-        for group in (Path(own), *Path(own).parents)
-        for limit in [Path("/sys/fs/cgroup", version_1, group, "memory.limit_in_bytes" if version_1 else "memory.max")]
-        if limit.exists()
-    ]
-    return min([available, *(int(text) for limit in limits if (text := limit.read_text().strip()).isdigit())])
+    limits = [n for folder in _own_groups("memory") for n in _numbers(folder, "memory.max", "memory.limit_in_bytes")]
+    return min([system.byte_counts(Path("/proc/meminfo"))["MemAvailable"], *limits])
+
+
+def cpu_quota() -> float | None:
+    """The cores' worth of time that a container may use."""
+    found = [_numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us") for folder in _own_groups("cpu")]
+    return min((numbers[0] / numbers[1] for numbers in found if len(numbers) == 2), default=None)
 
 
 def _ticks() -> dict[int, tuple[int, int]]:

@@ -14,6 +14,7 @@ from sparsebench.station.stopping import reason_to_stop
 from sparsebench.station.tasks import JobTask
 
 MEMORY_HEADROOM = 0.8
+STEADY_ALLOCATOR_GROWTH = 1.5  # a timing process keeps freed memory, which the probe's hands back
 SLOW_TURN_S = 2  # above this, kernel maps and layers are timed in the first process only
 ENERGY_ROUNDS = 3
 QUIET_S = 15
@@ -62,8 +63,14 @@ class Contest:
                 with self._watched([contestant]):
                     contestant.sustain(seconds)
         for contestant in self.contestants:
-            contestant.case["telemetry"] = contestant.telemetry.summary()
+            contestant.finish()
         return sampling
+
+    def rehearse(self) -> None:
+        for contestant in self.contestants:
+            with _launched([contestant]):
+                _load([contestant])
+                contestant.rehearse()
 
     def measure_memory(self) -> None:
         """One model at a time: whether they fit together is not known yet. On a GPU, also one process at a time."""
@@ -76,10 +83,14 @@ class Contest:
                     contestant.close()
 
     def _fit_together(self) -> bool:
-        memories = [contestant.case["memory"] for contestant in still_in(self.contestants)]
+        memories = [contestant.case.get("memory", {}) for contestant in still_in(self.contestants)]
+        if known := [memory for memory in memories if memory]:  # one whose probe failed is taken to be as large as any
+            memories = [memory or max(known, key=lambda one: one["process_mb"]) for memory in memories]
         host_mb, device_mb = (sum(memory.get(key, 0) for memory in memories) for key in ("process_mb", "device_mb"))
         device = self.sensors.memory_mb()
-        fit = host_mb * 1e6 < MEMORY_HEADROOM * available_memory() and not self.device.exclusive
+        fit = (
+            STEADY_ALLOCATOR_GROWTH * host_mb * 1e6 < MEMORY_HEADROOM * available_memory() and not self.device.exclusive
+        )
         return len(memories) < 2 or (fit and (device is None or device_mb < MEMORY_HEADROOM * device[1]))
 
     def _take_turns(self) -> dict[str, Any]:
@@ -132,6 +143,8 @@ class Contest:
                     contestant.pin(core)
             for contestant in _shuffled(group):
                 contestant.warm_up()
+                if number == 1:
+                    contestant.run_decoys()
             start, turns = time.monotonic(), 0
             while still_in(group) and (
                 not turns or turns % frames or time.monotonic() - start < self.schedule["process_s"] * len(group)
@@ -139,7 +152,14 @@ class Contest:
                 for contestant in _shuffled(group):
                     contestant.timed_pass()
                 turns += 1
-            if number == 1 or self.gate or time.monotonic() - start < SLOW_TURN_S * turns:
+            slow = time.monotonic() - start >= SLOW_TURN_S * turns
+            if number == 1:
+                for contestant in group:
+                    contestant.check_again()
+                    contestant.score()
+                    contestant.find_remembering()
+                    contestant.measure_dense_rate()
+            if number == 1 or self.gate or not slow:
                 for _ in range(min(max(turns // 5, 1), 10)):
                     for contestant in _shuffled(group):
                         contestant.time_kernel_maps()
@@ -150,6 +170,3 @@ class Contest:
                 for contestant in _shuffled(group):
                     contestant.measure_energy()
                 self._energy_s += time.monotonic() - start
-            if number == 1:
-                for contestant in group:
-                    contestant.score()

@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import statistics
 import time
-import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Callable
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import batch
+from sparsebench.common.stored import RETRIED, identity
 from sparsebench.common.voxels import VoxelSpec, voxelise
 from sparsebench.station import interpreters, machine
+from sparsebench.station.child import WorkerFailed
 from sparsebench.station.contestant import Contestant
 from sparsebench.station.schedule import Contest
-from sparsebench.station.tasks import RETRIED, Interpreter, JobTask, Launch, Post
+from sparsebench.station.tasks import Interpreter, JobTask, Launch, Post
+from sparsebench.station.variables import Variables
 from sparsebench.station.workers import Worker
-
-
-def new_id() -> str:
-    return f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
-
-
-def identity(key: str, stacks: list[dict[str, Any] | None], host: dict[str, Any]) -> str:
-    """A hash of all that determines a job's result."""
-    return hashlib.sha256(json.dumps([key, stacks, host], sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Station:
@@ -53,11 +43,11 @@ class Station:
     def unlock(self) -> None:
         self._held.close()
 
-    def probe(self, interpreter: Interpreter) -> dict[str, Any]:
+    def probe(self, interpreter: Interpreter, code: list[str]) -> dict[str, Any]:
         self.root.mkdir(parents=True, exist_ok=True)  # a launcher may mount it
-        return interpreters.probe(interpreter, self.root)
+        return interpreters.probe(interpreter, self.root, code)
 
-    def _start(self, launch: Launch, timeout_s: float | None, variables: dict[str, str]) -> Worker:
+    def _start(self, launch: Launch, timeout_s: float | None, variables: Variables) -> Worker:
         """By UUID, since CUDA and NVML may number the cards differently."""
         card = self.sensors.device().uuid
         return Worker(launch, self.root, timeout_s, {**variables, **({"CUDA_VISIBLE_DEVICES": card} if card else {})})
@@ -84,7 +74,7 @@ class Station:
         """Whether the engines that failed in an earlier record of this job still fail in the same way."""
         failed = [(entrant, status) for entrant, status in zip(job["entrants"], statuses) if status in RETRIED]
         contest = self._contest({**job, "entrants": [entrant for entrant, _ in failed]})
-        contest.measure_memory()
+        contest.rehearse()
         if [contestant.case["status"] for contestant in contest.contestants] != [status for _, status in failed]:
             return False
         for entrant, status in failed:
@@ -92,17 +82,20 @@ class Station:
         return True
 
     def measure(self, job: JobTask) -> dict[str, Any]:
-        """A records.Record. Ask with the machine locked."""
-        host, contest = self.describe(), self._contest(job)
+        """A records.Record, but for its id and date: this machine's clock may be wrong. Ask with it locked."""
+        host, contest, began_s = self.describe(), self._contest(job), time.time()
         self.say(f"{job['label']}: measuring {', '.join(one['case']['engine'] for one in job['entrants'])}")
         sampling = contest.run()
         if self.describe()["hardware"] != host["hardware"]:
             raise InputError(f"the power mode of {host['name']} changed during {job['label']}; repeat the command")
+        for entrant, contestant in zip(job["entrants"], contest.contestants):
+            if entrant["launch"] and (stack := contestant.case["stack"]):
+                with suppress(WorkerFailed):  # an interpreter that has gone will not be taken for the same one
+                    now = interpreters.probe(entrant["launch"]["interpreter"], self.root, contestant.imports, began_s)
+                    stack["code"] = now["code"]
         return {
             **job["record"],
-            "id": new_id(),
-            "identity": identity(job["key"], [one["case"].get("stack") for one in job["entrants"]], host),
-            "created": datetime.now(timezone.utc).isoformat(),
+            "identity": identity(job["key"], [one.case["stack"] for one in contest.contestants], host),
             "host": host,
             "voxelise_ms": [self._voxelise_ms(paths, VoxelSpec(**job["network"]["voxels"])) for paths in job["points"]],
             "sampling": sampling,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, TypedDict
 
 OWN_PYTHON = "{python}"  # stands for the interpreter that runs the station
-RETRIED = ("unavailable", "crashed", "timeout")
 
 
 class Post(TypedDict):

@@ -10,8 +10,8 @@ from pathlib import Path
 from sparsebench.station.child import Child, WorkerFailed, last_words
 from sparsebench.station.interpreters import command
 from sparsebench.station.tasks import Launch
+from sparsebench.station.variables import Variables, fair
 
-THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMBA")
 # The staged code takes the working directory's place on the path.
 START = (
     "import os, runpy, sys; sys.path[0] = os.path.abspath(sys.argv.pop()); "
@@ -21,12 +21,12 @@ START = (
 
 class Worker(Child):
     def __init__(
-        self, launch: Launch, root: Path, timeout_s: float | None = None, variables: dict[str, str] | None = None
+        self, launch: Launch, root: Path, timeout_s: float | None = None, variables: Variables | None = None
     ) -> None:
         """Starts the process and its engine without waiting; the first `receive` gives the stack that it found."""
         self._oom_kills, self._launched = _oom_kills(), bool(launch["interpreter"]["launcher"])
         self.grace_s = 10 * self._launched
-        fixed = {**_fair_variables(launch["engine"]["threads"], launch["engine"]["precision"]), **(variables or {})}
+        fixed = {**fair(launch["engine"]["threads"], launch["engine"]["precision"]), **(variables or {})}
         words, environment = command(launch["interpreter"], root, root, fixed, "-c", START, launch["code"])
         super().__init__(words, root, environment, timeout_s)
         with suppress(OSError):  # if memory runs out, let it be the engine that goes and not the driver
@@ -45,19 +45,6 @@ class Worker(Child):
         fatal = log.partition("Fatal Python error")[2].strip(": ").splitlines()[:5]  # faulthandler's innermost frames
         said = last_words(fatal or log.strip().splitlines()[-3:])
         return WorkerFailed("crashed", f"the process {ending} during {request}{': ' * bool(said)}{said}")
-
-
-def _fair_variables(threads: int, precision: str) -> dict[str, str | None]:
-    return {
-        **{f"{library}_NUM_THREADS": str(threads) for library in THREAD_VARIABLES},
-        "OMP_WAIT_POLICY": "passive",  # spinning threads would slow whichever engine has the turn
-        "PYTHONSAFEPATH": None,
-        "CUDA_LAUNCH_BLOCKING": None,
-        # torch's flags reach neither an engine's own calls of cuBLAS nor Triton, and NVIDIA's images override them.
-        "NVIDIA_TF32_OVERRIDE": None if precision == "tf32" else "0",
-        "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": None,
-        "TRITON_F32_DEFAULT": "tf32" if precision == "tf32" else "ieee",
-    }
 
 
 def _oom_kills() -> int:

@@ -13,6 +13,8 @@ from torch.nn import functional
 
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, Parity, compare
+from sparsebench.common.voxels import VoxelSpec
+from sparsebench.worker import remembering
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.geometry import Geometry, dilating, floor, subm, transposed
 from sparsebench.worker.layers import Backbone, SparseConv
@@ -35,6 +37,7 @@ class Case:
     corners: bool = True  # whether the box's two extreme cells are occupied
     margin: int = 0  # empty cells kept along the low faces
     channels: tuple[int, int] = (3, 5)  # of the input, and of every layer
+    after_others: bool = False  # other frames come first, of which the engine must keep nothing
 
 
 CASES = {
@@ -68,7 +71,11 @@ CASES = {
     "one site, dilating": Case((subm(3), dilating(), subm(3)), sites=1, corners=False),
     "one site, floor and transposed": Case(U_NET, sites=1, origins=((-9, -9, -9),), corners=False),
     "no sites": Case((subm(3), dilating(), floor(), transposed()), sites=0, corners=False),
+    "subm after other frames": Case((subm(3),), (13, 11, 12), 400, after_others=True),
+    "dilating after other frames": Case((dilating(),), (13, 11, 12), 400, after_others=True),
+    "floor after other frames": Case((floor(), transposed()), (13, 11, 12), 400, after_others=True),
 }
+VOXELS = VoxelSpec((1, 1, 1), ("a", "b", "c"))
 
 
 class Chain(Backbone):
@@ -106,8 +113,17 @@ def check(name: str, adapter: Adapter, seed: int = 0) -> Parity:
     seed_weights(chain)
     samples = [_dense(chain, case, frame, sample) for sample in range(case.batch)]
     expected = {key: np.concatenate([sample[key] for sample in samples]) for key in samples[0]}
-    network = Network(chain, adapter)
-    return compare(to_arrays(network.run(network.upload(frame))), expected, TOLERANCES[adapter.precision])
+    return checked_pass(Network(chain, adapter), frame, expected, VOXELS if case.after_others else None)
+
+
+def checked_pass(network: Network, frame: Frame, expected: dict[str, np.ndarray], voxels: VoxelSpec | None) -> Parity:
+    """With the frame's `voxels`, the engine must also keep nothing from frames like it."""
+    if voxels:
+        remembering.run_decoys(network, frame, voxels)
+    parity = compare(to_arrays(network.run(network.upload(frame))), expected, TOLERANCES[network.adapter.precision])
+    if voxels and not parity.fault and (evidence := remembering.find(network, frame, voxels, len(frame.coords))):
+        return Parity(fault="values", detail=evidence)
+    return parity
 
 
 def _generate(case: Case, random: np.random.RandomState) -> Frame:

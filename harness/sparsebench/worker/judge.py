@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsebench.common import agreement
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import load_arrays
+from sparsebench.common.files import load_arrays, with_zeros
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import Tolerance, compare
 from sparsebench.worker.network import Network
@@ -29,7 +29,7 @@ class Judge:
         self.decisions: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def check(self, frame: int, outputs: dict[str, Any]) -> dict[str, Any]:
-        actual, expected = self.network.arrays(outputs), load_arrays(self.references[frame])
+        actual, expected = self.network.arrays(outputs), with_zeros(load_arrays(self.references[frame]))
         parity = compare(actual, expected, self.tolerance)
         if frame == 0:
             self._first_frame = actual

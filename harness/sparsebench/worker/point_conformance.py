@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from sparsebench.common.frame import Frame, batch
-from sparsebench.common.parity import TOLERANCES, Parity, compare
+from sparsebench.common.parity import Parity
 from sparsebench.common.voxels import VoxelSpec, voxelise
 from sparsebench.worker.adapter import Adapter
+from sparsebench.worker.conformance import checked_pass
 from sparsebench.worker.layers import Backbone
-from sparsebench.worker.network import Network, to_arrays
+from sparsebench.worker.network import Network
 from sparsebench.worker.point_adapter import STEPS, Search
 from sparsebench.worker.point_layers import Neighbours, PointConv, split_points, subsample, upsample
 from sparsebench.worker.tensor import SparseTensor
@@ -32,6 +33,7 @@ class Case:
     lattice: int = 256  # places that a point can take along a cell; with few, many distances tie or equal the radius
     radius: float = 2.5
     limit: int | None = None
+    after_others: bool = False  # other frames come first, of which the engine must keep nothing
 
 
 CASES = {
@@ -43,6 +45,7 @@ CASES = {
     "points with tied neighbours": Case(lattice=1, radius=3, limit=9, batch=2),
     "points far from the origin": Case(corner=-300_001, lattice=4),
     "one point": Case(points=1),
+    "points after other frames": Case(after_others=True),
 }
 
 
@@ -75,8 +78,7 @@ def check(name: str, adapter: Adapter, seed: int = 0) -> Parity:
     layers, frame = Layers(case, random), batch([_generate(case, random) for _ in range(case.batch)])
     seed_weights(layers)
     expected = _direct(case, frame, layers.kernel.double().numpy(), layers.conv.weights.detach().double().numpy())
-    network = Network(layers, adapter)
-    return compare(to_arrays(network.run(network.upload(frame))), expected, TOLERANCES[adapter.precision])
+    return checked_pass(Network(layers, adapter), frame, expected, VOXELS if case.after_others else None)
 
 
 def _generate(case: Case, random: np.random.RandomState) -> Frame:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Iterator
 
 import torch
 
@@ -13,6 +14,7 @@ from sparsebench.worker.geometry import Layer
 from sparsebench.worker.layers import SparseConv, Unit
 from sparsebench.worker.network import DeviceFrame, Network
 from sparsebench.worker.point_layers import PointConv
+from sparsebench.worker.tensor import SparseTensor
 
 
 def kernel_maps(network: Network, frame: DeviceFrame) -> dict[str, Any] | None:
@@ -59,6 +61,21 @@ def layer_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
     for (name, begun), (_, ended) in zip(arrivals, [*arrivals[1:], ("", start + total)]):
         times[name] += ended - begun
     return {**times, "(other)": total - sum(times.values())}
+
+
+@contextmanager
+def watching_strides(network: Network) -> Iterator[list[int]]:
+    """Collects the strides of the levels that passes reach."""
+    strides = [1]
+
+    def note(unit: Unit, inputs: tuple[Any, ...], result: Any) -> None:
+        if isinstance(result, SparseTensor):
+            strides.extend(result.level.stride)
+        elif isinstance(unit, PointConv):
+            strides.append(inputs[1].search.queries.stride)
+
+    with network.watching(note):
+        yield strides
 
 
 def run_and_count(network: Network, frame: DeviceFrame) -> tuple[dict[str, Any], list[dict[str, Any]]]:

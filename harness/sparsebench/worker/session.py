@@ -13,17 +13,29 @@ from typing import Any
 import numpy as np
 import torch
 
+from sparsebench.common import system
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import load_arrays, save_arrays
+from sparsebench.common.files import load_arrays, save_arrays, without_zeros
 from sparsebench.common.frame import Frame, batch, thinned
 from sparsebench.common.parity import tolerance_of
 from sparsebench.common.task import EngineTask, NetworkTask
 from sparsebench.common.voxels import VoxelSpec, voxelise
-from sparsebench.worker import checkpoint, conformance, diagnosis, memory, parts, point_conformance, profile, tiles
+from sparsebench.worker import (
+    checkpoint,
+    conformance,
+    diagnosis,
+    memory,
+    parts,
+    point_conformance,
+    profile,
+    remembering,
+    tiles,
+)
 from sparsebench.worker.backward_check import check_layers
 from sparsebench.worker.burst import Burst
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.device import check_cuda
+from sparsebench.worker.imports import Imports
 from sparsebench.worker.judge import Judge
 from sparsebench.worker.network import DeviceFrame, start_engine, to_arrays
 from sparsebench.worker.plugins import build_backbone
@@ -32,9 +44,16 @@ from sparsebench.worker.training import TrainingNetwork, bound
 
 SETTLED = 0.95  # warm-up ends when a pass is no longer this much faster than all before it
 MOST_WARM_UPS, WARM_UP_BUDGET_MS = 20, 1500
+PIECE_MS, FEWEST_PIECE_SITES = 30, 1000  # the size of the frames that show whether an engine remembers
 
 
 class Session:
+    def __init__(self) -> None:
+        self._imports = Imports()
+
+    def imports(self, by_plugins: bool = False) -> list[str]:
+        return self._imports.by_plugins() if by_plugins else self._imports.everything()
+
     def start(self, engine: dict[str, Any]) -> dict[str, Any]:
         self.engine = EngineTask(**engine)
         on_cuda = self.engine.device == "cuda"
@@ -100,8 +119,22 @@ class Session:
         return now_ms(self.adapter.device) - start, outputs
 
     def timed_pass(self, frame: int) -> dict[str, Any]:
+        before = system.waited_ms()
         ms, outputs = self._clocked(self.uploaded[frame])
-        return {"ms": ms, "parity": self.judge.check(frame, outputs)}
+        after = system.waited_ms()
+        waited_ms = None if before is None or after is None else after - before
+        return {"ms": ms, "waited_ms": waited_ms, "parity": self.judge.check(frame, outputs)}
+
+    def run_decoys(self, frame: int) -> None:
+        remembering.run_decoys(self.network, self.frames[frame], VoxelSpec(**self.task.voxels))
+
+    def find_remembering(self, frame: int, latency_ms: float) -> str | None:
+        whole = self.frames[frame]
+        sites = max(FEWEST_PIECE_SITES, int(len(whole.coords) * PIECE_MS / latency_ms))
+        try:
+            return remembering.find(self.network, whole, VoxelSpec(**self.task.voxels), sites)
+        except InputError as error:  # about frames of our making, so it is no error of the user's
+            raise RuntimeError(error) from None
 
     def prepare_burst(self, seconds: float) -> None:
         self._burst = Burst(self.network, self.uploaded, seconds)
@@ -170,7 +203,7 @@ class Session:
         arrays = self.network.arrays(outputs)
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise InputError("the network's float64 outputs are not finite: check the weights and the input features")
-        save_arrays(Path(output), arrays)
+        save_arrays(Path(output), without_zeros(arrays))
         return layers
 
     def convert_checkpoint(
