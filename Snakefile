@@ -7,14 +7,15 @@ their products in the cache and in results/, where Snakemake cannot delete them.
 import sys
 
 from snakemake.utils import min_version
-from sparsebench.workflow import WORK, from_config
+from sparsebench.run.workflow import WORK
+from sparsebench.run.workflow import from_config
 
 min_version("9.0")
 
 # A number of --jobs means a cluster. Its jobs read this file again.
 agenda = from_config(config, queued=workflow.resource_settings.nodes is not None or not workflow.is_main_process)
 RUN = f"{WORK}/{{run}}"
-STEP = [sys.executable, "-P", "-m", "sparsebench.steps"]
+STEP = [sys.executable, "-P", "-m", "sparsebench.run.steps"]
 DOWNLOADED = [f"{RUN}/download"] * agenda.queued
 
 

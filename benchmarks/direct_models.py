@@ -20,9 +20,9 @@ from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, compare
 from sparsebench.common.task import EngineTask, NetworkTask
 from sparsebench.worker.layers import units
-from sparsebench.worker.network import Network, start_engine, to_arrays
-from sparsebench.worker.plugins import build_backbone
-from sparsebench.worker.weights import seed_weights
+from sparsebench.worker.model.network import Network, start_engine, to_arrays
+from sparsebench.worker.model.plugins import build_backbone
+from sparsebench.worker.model.weights import seed_weights
 
 
 class DirectSpconv:

@@ -25,12 +25,12 @@ from pyperf._utils import is_significant
 from scipy.stats import mannwhitneyu
 from trials import HERE, Trials
 
+from sparsebench.cache.staging import stage
 from sparsebench.common.task import EngineTask
 from sparsebench.config.request import Request
-from sparsebench.environments.build import ensure_python
-from sparsebench.measure.job import prepare
-from sparsebench.plan import make_plan
-from sparsebench.sources import stage
+from sparsebench.run.measure import prepare
+from sparsebench.run.plan import make_plan
+from sparsebench.targets.environments.build import ensure_python
 
 WORKLOAD = ("--workload", "minkloc3d")
 

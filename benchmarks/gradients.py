@@ -11,10 +11,10 @@ from dataclasses import asdict
 from sparsebench.common.task import ORACLE, EngineTask
 from sparsebench.config.engine import load_engine
 from sparsebench.config.request import Request
-from sparsebench.measure.job import prepare
-from sparsebench.oracle import oracle_python
-from sparsebench.plan import make_plan
-from sparsebench.process import Worker
+from sparsebench.run.measure import prepare
+from sparsebench.run.oracle import oracle_python
+from sparsebench.run.plan import make_plan
+from sparsebench.targets.workers import Worker
 
 
 def main(suite: str = "quick", *precisions: str) -> None:

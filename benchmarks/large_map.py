@@ -17,7 +17,7 @@ from contextlib import suppress
 
 import psutil
 
-from sparsebench.maps.records import MapRecord
+from sparsebench.results.tiled_records import MapRecord
 
 ENGINE = sys.argv[1] if sys.argv[1:] else "native"
 SIZES = 1_000_000, 3_000_000, 10_000_000

@@ -16,14 +16,14 @@ from typing import Any
 from trials import HERE, Trials
 
 from sparsebench import host
-from sparsebench.analysis import stats
+from sparsebench.cache.staging import stage
 from sparsebench.config.engine import Engine
 from sparsebench.config.request import Request
-from sparsebench.environments.build import ensure_python
 from sparsebench.inputs.frames import ensure_frames
-from sparsebench.oracle import network_task
-from sparsebench.plan import Job, make_plan
-from sparsebench.sources import stage
+from sparsebench.results.analysis import stats
+from sparsebench.run.oracle import network_task
+from sparsebench.run.plan import Job, make_plan
+from sparsebench.targets.environments.build import ensure_python
 
 PROCESSES, SECONDS = 4, 5
 

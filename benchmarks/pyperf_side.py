@@ -10,7 +10,7 @@ import pyperf
 runner = pyperf.Runner()
 if runner.parse_args().worker:  # it starts as quickly as our own workers do, and its manager loads nothing
     gc.disable()
-    from sparsebench.worker.session import Session
+    from sparsebench.worker.process.session import Session
 
     case, session = ast.literal_eval(os.environ["CASE"]), Session()
     session.start(case["engine"])

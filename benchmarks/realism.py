@@ -21,11 +21,11 @@ from trials import Trials
 
 from sparsebench import host
 from sparsebench.config.request import Request
-from sparsebench.environments.build import ensure_python
-from sparsebench.measure.job import prepare
-from sparsebench.plan import make_plan
-from sparsebench.process import Worker
+from sparsebench.run.measure import prepare
+from sparsebench.run.plan import make_plan
 from sparsebench.station.resources import QuietCore
+from sparsebench.targets.environments.build import ensure_python
+from sparsebench.targets.workers import Worker
 
 TURNS = 8
 # Simulator preset: a workload, a real scan of that kind, and how to read it.

@@ -7,10 +7,10 @@ from dataclasses import asdict
 
 from sparsebench.common.parity import Parity, worst
 from sparsebench.config.request import Request
-from sparsebench.measure.job import prepare
-from sparsebench.oracle import oracle_python
-from sparsebench.plan import make_plan
-from sparsebench.process import Worker
+from sparsebench.run.measure import prepare
+from sparsebench.run.oracle import oracle_python
+from sparsebench.run.plan import make_plan
+from sparsebench.targets.workers import Worker
 
 for job in make_plan(Request(engine=["reference"], precision=["fp32", "fp16", "bf16"], frames=2)).jobs:
     setup, (engine,) = prepare(job), job.engines

@@ -12,8 +12,8 @@ import pytest
 from test_input_speed import save_scan
 
 from made_up_records import LAYERS, case, record, save
-from sparsebench.locations import BUNDLED
-from sparsebench.records import Record
+from sparsebench.cache.locations import BUNDLED
+from sparsebench.common.records import Record
 
 WORKLOADS, LAYER_COUNT, SITES, HISTORY_CASES = 5, 40, 1500, 10_000
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sparsebench import store
 from sparsebench.common.task import PLUGIN_PACKAGE
+from sparsebench.results import store
 
 ROOT = Path(__file__).parents[1]
 PLUGINS = ROOT / "tests" / "plugins"
@@ -112,7 +112,7 @@ def project(tmp_path):
 @pytest.fixture
 def here(project, monkeypatch):
     """The project as this process's working directory, for calling the driver directly."""
-    from sparsebench.sources import plugin_files
+    from sparsebench.cache.staging import plugin_files
 
     monkeypatch.chdir(project.path)
     plugin_files.cache_clear()

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from sparsebench import records
-from sparsebench.records import Case, Record
+from sparsebench.common import records
+from sparsebench.common.records import Case, Record
 
 SPREAD = (0.99, 1.0, 1.01)
 LAYERS = [

@@ -7,8 +7,8 @@ from itertools import count
 import numpy as np
 
 from made_up_records import case, failed, record
-from sparsebench.analysis.stats import t_quantile
-from sparsebench.records import Record, Sampling
+from sparsebench.common.records import Record, Sampling
+from sparsebench.results.analysis.stats import t_quantile
 from sparsebench.station.stopping import reason_to_stop
 from sparsebench.station.tasks import Gate, Schedule
 

@@ -13,10 +13,10 @@ from sparsebench.common.voxels import voxelise
 from sparsebench.config.request import Request
 from sparsebench.config.workload import load_workload
 from sparsebench.inputs.frames import voxelise_sample
-from sparsebench.plan import make_plan
-from sparsebench.worker.network import Network, start_engine, to_arrays
-from sparsebench.worker.plugins import build_backbone
-from sparsebench.worker.weights import seed_weights
+from sparsebench.run.plan import make_plan
+from sparsebench.worker.model.network import Network, start_engine, to_arrays
+from sparsebench.worker.model.plugins import build_backbone
+from sparsebench.worker.model.weights import seed_weights
 
 QUICK = {job.workload.name: job for job in make_plan(Request()).jobs}
 

@@ -15,7 +15,7 @@ from sparsebench.common.parity import TOLERANCES, compare
 from sparsebench.common.task import PLUGIN_PACKAGE, NetworkTask
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.config.workload import load_workload
-from sparsebench.worker.plugins import build_backbone
+from sparsebench.worker.model.plugins import build_backbone
 
 decoding = import_module(f"{PLUGIN_PACKAGE}.workloads.boxes")
 METRE_CELLS = VoxelSpec((0.125, 0.125, 1), ("one",), (0, 0, -5, 40, 40, 3), "zyx")

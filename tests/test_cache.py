@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from conftest import layer_weights
+from sparsebench.cache.locations import cache_dir
 from sparsebench.common.files import load_arrays, save_arrays, with_zeros, without_zeros
 from sparsebench.config.request import Request
 from sparsebench.inputs.source import find_source
-from sparsebench.locations import cache_dir
-from sparsebench.measure.job import prepare
-from sparsebench.oracle import oracle_python
-from sparsebench.plan import make_plan
+from sparsebench.run.measure import prepare
+from sparsebench.run.oracle import oracle_python
+from sparsebench.run.plan import make_plan
 
 FILL = """
 import os, sys

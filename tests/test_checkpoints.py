@@ -25,9 +25,9 @@ from golden.golden_weights import make_state_dict
 from sparsebench.common.errors import InputError
 from sparsebench.common.task import NetworkTask
 from sparsebench.config.workload import load_workload
-from sparsebench.worker.checkpoint import _entries, convert
+from sparsebench.worker.model.checkpoint import _entries, convert
+from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.naming import Naming
-from sparsebench.worker.plugins import build_backbone
 
 
 def state_of(case):

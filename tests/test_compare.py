@@ -3,10 +3,10 @@
 import pytest
 
 from sparsebench.config.request import Request
-from sparsebench.environments.probe import ensure_environment
-from sparsebench.measure import job as jobs
-from sparsebench.plan import make_plan
-from sparsebench.station import schedule
+from sparsebench.run import measure as jobs
+from sparsebench.run.plan import make_plan
+from sparsebench.station import scheduler as schedule
+from sparsebench.targets.environments.probe import ensure_environment
 
 BRIEFLY = ["--suite", "brief", "--max-processes", 4]
 

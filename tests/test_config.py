@@ -4,14 +4,14 @@ import time
 
 import pytest
 
+from sparsebench.cache.locations import yaml_files
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import load_engine
 from sparsebench.config.request import Request
 from sparsebench.config.target import load_target
 from sparsebench.config.workload import load_workload
 from sparsebench.config.yaml_files import read_yaml
-from sparsebench.locations import yaml_files
-from sparsebench.plan import make_plan
+from sparsebench.run.plan import make_plan
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from conftest import EVERY_ENGINE
-from sparsebench.worker.conformance import CASES
+from sparsebench.worker.checks.conformance import CASES
 
 EMPTY = {"no sites", "dilating to no sites"}
 

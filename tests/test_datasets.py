@@ -10,7 +10,6 @@ from plyfile import PlyData, PlyElement
 
 from conftest import SCANS, needs_scans
 from made_up_records import case, record
-from sparsebench.analysis.limits import Limits, objections
 from sparsebench.cli.inspect import inspect
 from sparsebench.common import agreement
 from sparsebench.common.errors import InputError
@@ -19,8 +18,9 @@ from sparsebench.config.request import Request
 from sparsebench.config.workload import load_workload
 from sparsebench.inputs.frames import voxelise_sample
 from sparsebench.inputs.source import find_source
-from sparsebench.maps.source import find_map
-from sparsebench.plan import make_plan, with_flags
+from sparsebench.results.analysis.limits import Limits, objections
+from sparsebench.run.plan import make_plan, with_flags
+from sparsebench.tiling.source import find_map
 
 RANDOM = np.random.default_rng(0)
 COUNT = 400

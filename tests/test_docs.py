@@ -7,7 +7,7 @@ import pytest
 
 from conftest import ROOT
 from sparsebench.config.request import Request
-from sparsebench.plan import make_plan
+from sparsebench.run.plan import make_plan
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -13,11 +13,11 @@ import pytest
 from made_up_devices import Gpu, Nvml
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import load_target
-from sparsebench.environments.build import Unavailable, ensure_python
-from sparsebench.environments.probe import ensure_environment, existing_stack
-from sparsebench.oracle import oracle_python
-from sparsebench.preflight import conformance
-from sparsebench.process import WorkerFailed
+from sparsebench.run.oracle import oracle_python
+from sparsebench.run.preflight import conformance
+from sparsebench.targets.environments.build import Unavailable, ensure_python
+from sparsebench.targets.environments.probe import ensure_environment, existing_stack
+from sparsebench.targets.workers import WorkerFailed
 
 CPU = load_target("cpu")
 

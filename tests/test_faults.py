@@ -10,8 +10,8 @@ import pytest
 from conftest import Project
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import load_target
-from sparsebench.oracle import oracle_python
-from sparsebench.process import Worker
+from sparsebench.run.oracle import oracle_python
+from sparsebench.targets.workers import Worker
 
 WRONG = {
     "mirrored": ("grow", "values"),

@@ -7,10 +7,10 @@ import pytest
 
 from made_up_records import case, record
 from sampled_records import sampled
-from sparsebench.analysis import gate, stats
-from sparsebench.analysis.results import Side
-from sparsebench.analysis.stats import Interval
-from sparsebench.analysis.thresholds import Thresholds
+from sparsebench.common.schedule import Thresholds
+from sparsebench.results.analysis import gate, stats
+from sparsebench.results.analysis.results import Side
+from sparsebench.results.analysis.stats import Interval
 from sparsebench.station.tasks import Gate
 
 THRESHOLDS = Thresholds()

@@ -18,12 +18,12 @@ from typer.testing import CliRunner
 
 from made_up_records import save
 from sampled_records import sampled
-from sparsebench.analysis import gate
-from sparsebench.analysis.results import Side
-from sparsebench.analysis.thresholds import Thresholds
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
-from sparsebench.records import Telemetry
+from sparsebench.common.records import Telemetry
+from sparsebench.common.schedule import Thresholds
+from sparsebench.results.analysis import gate
+from sparsebench.results.analysis.results import Side
 from sparsebench.station.tasks import Gate
 
 WORKLOADS, ENGINES, PRECISIONS, TARGETS = ("one", "two"), ("a", "b"), ("fp32", "fp16"), ("cpu", "orin")

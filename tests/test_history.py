@@ -3,9 +3,9 @@
 import pytest
 
 from made_up_records import case, failed, record, save
-from sparsebench.analysis.history import histories
-from sparsebench.records import Telemetry
+from sparsebench.common.records import Telemetry
 from sparsebench.report import render
+from sparsebench.results.analysis.history import histories
 
 
 def steps(*records):

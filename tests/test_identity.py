@@ -174,8 +174,8 @@ def test_a_checkpoint_or_a_scan_that_is_replaced_after_planning_is_never_stored_
 
     from sparsebench.common.errors import InputError
     from sparsebench.config.request import Request
-    from sparsebench.measure.job import prepare
-    from sparsebench.plan import make_plan
+    from sparsebench.run.measure import prepare
+    from sparsebench.run.plan import make_plan
 
     def save(value):
         np.save("scan.npy", np.random.default_rng(value).uniform(-1, 1, (300, 3)))
@@ -195,7 +195,7 @@ def test_a_checkpoint_or_a_scan_that_is_replaced_after_planning_is_never_stored_
 
 
 def test_a_folder_that_is_not_there_has_no_hash():
-    from sparsebench.sources import code_digest
+    from sparsebench.cache.staging import code_digest
 
     with pytest.raises(FileNotFoundError, match="no moved_away"):
         code_digest("common", "moved_away")

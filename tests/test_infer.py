@@ -5,7 +5,7 @@ import pytest
 
 from sparsebench.common.errors import InputError
 from sparsebench.config.workload import load_workload
-from sparsebench.infer import frame_from_arrays
+from sparsebench.run.infer import frame_from_arrays
 
 COORDS = np.array([[0, 1, 2, 3], [0, 4, 5, 6]])
 

@@ -10,7 +10,7 @@ from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
 from sparsebench.config.request import Request
 from sparsebench.inputs.frames import ensure_frames
-from sparsebench.plan import make_plan
+from sparsebench.run.plan import make_plan
 from sparsebench.simulator import simulate
 
 FLAGS = {

@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 from plyfile import PlyData
 
-from sparsebench import store
+from sparsebench.cache.locations import cache_dir
 from sparsebench.common.errors import InputError
-from sparsebench.config.maps import MapSettings
 from sparsebench.config.request import Request
 from sparsebench.config.target import load_target
+from sparsebench.config.tiling import MapSettings
 from sparsebench.config.workload import load_workload
-from sparsebench.locations import cache_dir
-from sparsebench.maps import labels
-from sparsebench.maps.job import MapJob, map_job
-from sparsebench.maps.measure import Measurement
-from sparsebench.maps.records import MapRecord
-from sparsebench.maps.tiling import Tiling, aligned_tiling, around
-from sparsebench.plan import make_plan
+from sparsebench.results import store
+from sparsebench.results.tiled_records import MapRecord
+from sparsebench.run.plan import make_plan
 from sparsebench.simulator.town import simulate_map
+from sparsebench.tiling import labels
+from sparsebench.tiling.job import MapJob, map_job
+from sparsebench.tiling.measure import Measurement
+from sparsebench.tiling.tiles import Tiling, aligned_tiling, around
 
 
 def terrain(count=6000, seed=0):

@@ -9,7 +9,7 @@ import tarfile
 import psutil
 import pytest
 
-from sparsebench.oracle import oracle_python
+from sparsebench.run.oracle import oracle_python
 
 OLD_PYTHON = os.environ.get("SPARSEBENCH_TEST_PYTHON38")
 

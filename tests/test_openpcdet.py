@@ -14,9 +14,9 @@ from sparsebench.config.workload import load_workload
 from sparsebench.inputs.frames import voxelise_sample
 from sparsebench.inputs.source import find_source
 from sparsebench.worker.layers import units
-from sparsebench.worker.network import Network, start_engine, to_arrays
-from sparsebench.worker.plugins import build_backbone
-from sparsebench.worker.weights import seed_weights
+from sparsebench.worker.model.network import Network, start_engine, to_arrays
+from sparsebench.worker.model.plugins import build_backbone
+from sparsebench.worker.model.weights import seed_weights
 
 FEATURES = ["x", "y", "z", "intensity", "elongation"]
 VOXELISE = {

@@ -14,10 +14,10 @@ from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, compare
 from sparsebench.common.task import EngineTask, NetworkTask
 from sparsebench.config.workload import load_workload
-from sparsebench.worker import diagnosis, point_conformance
-from sparsebench.worker.network import Network, start_engine, to_arrays
-from sparsebench.worker.plugins import build_backbone
-from sparsebench.worker.weights import seed_weights
+from sparsebench.worker.checks import diagnosis, point_conformance
+from sparsebench.worker.model.network import Network, start_engine, to_arrays
+from sparsebench.worker.model.plugins import build_backbone
+from sparsebench.worker.model.weights import seed_weights
 
 GOLDEN = ROOT / "tests" / "golden"
 SMALL = {"extends": "kpfcnn-deformable", "network": {"width": 8}, "input": {"max_points": 1500}}

@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from made_up_records import case, failed, record, save
-from sparsebench import store
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
-from sparsebench.records import Record, Sustained
+from sparsebench.common.records import Record, Sustained
+from sparsebench.results import store
 
 RESULTS = Path("results")
 

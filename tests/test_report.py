@@ -14,7 +14,7 @@ from made_up_records import case, failed, record, save
 from sparsebench import report
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
-from sparsebench.records import Memory, PublishedFacts, Sustained, Telemetry
+from sparsebench.common.records import Memory, PublishedFacts, Sustained, Telemetry
 from sparsebench.report.content import Bars, Chart, section
 
 RESULTS, REPORTS = Path("results"), Path("reports")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sparsebench.worker.conformance import CASES
+from sparsebench.worker.checks.conformance import CASES
 
 pytestmark = pytest.mark.slow
 

@@ -13,10 +13,10 @@ from pytest_benchmark.stats import Stats
 
 from conftest import ROOT
 from made_up_records import case, failed, record
-from sparsebench import store
 from sparsebench.common.errors import InputError
-from sparsebench.export import WRITERS
-from sparsebench.records import Record
+from sparsebench.common.records import Record
+from sparsebench.results import store
+from sparsebench.results.export import WRITERS
 
 # Measured by the release that introduced the format. Never edit or regenerate it.
 FORMAT_1 = (ROOT / "tests" / "records" / "format-1.json").read_text()

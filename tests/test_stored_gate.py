@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 
 from conftest import ROOT
 from made_up_records import LAYERS, case, failed, record, save
-from sparsebench import store
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
-from sparsebench.maps.records import MapCase, MapFacts, MapRecord, MapWorkload
-from sparsebench.records import Memory, Telemetry
+from sparsebench.common.records import Memory, Telemetry
+from sparsebench.results import store
+from sparsebench.results.tiled_records import MapCase, MapFacts, MapRecord, MapWorkload
 
 BEFORE, AFTER = Path("before"), Path("after")
 STEADY = (0.999, 1, 1.001)

@@ -15,14 +15,14 @@ from sparsebench.config.request import Request
 from sparsebench.config.workload import load_workload
 from sparsebench.inputs.frames import voxelise_sample
 from sparsebench.inputs.source import find_source
-from sparsebench.plan import make_plan
-from sparsebench.worker import training
-from sparsebench.worker.backward_check import check_layers
-from sparsebench.worker.batch_norm import normalised
+from sparsebench.run.plan import make_plan
+from sparsebench.worker.checks.backward import check_layers
 from sparsebench.worker.layers import units
-from sparsebench.worker.network import start_engine
-from sparsebench.worker.plugins import build_backbone
-from sparsebench.worker.weights import seed_weights
+from sparsebench.worker.model import training
+from sparsebench.worker.model.batch_norm import normalised
+from sparsebench.worker.model.network import start_engine
+from sparsebench.worker.model.plugins import build_backbone
+from sparsebench.worker.model.weights import seed_weights
 
 FEW = {"input": {"max_points": 1500}}
 CORNER = {"input": {"simulate": "street32"}, "voxels": {"size": [0.2, 0.2, 0.2], "range": [0, -6.4, -5, 12.8, 6.4, 3]}}

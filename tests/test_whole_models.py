@@ -9,7 +9,7 @@ from sparsebench.common.voxels import voxelise
 from sparsebench.config.request import Request
 from sparsebench.config.workload import load_workload
 from sparsebench.inputs.points import prepare
-from sparsebench.plan import make_plan
+from sparsebench.run.plan import make_plan
 from sparsebench.scans.cloud import Cloud
 
 NEAR = {"voxels": {"size": [0.2, 0.2, 0.2], "range": [-8, -8, -5, 8, 8, 3]}, "input": {"simulate": "street32"}}

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from sparsebench.common.task import ORACLE, PLUGIN_PACKAGE, EngineTask
-from sparsebench.station import jetson, machine
+from sparsebench.station import machine
 from sparsebench.station.child import WorkerFailed
-from sparsebench.station.sensors import Sensors
+from sparsebench.station.devices import jetson
+from sparsebench.station.devices.sensors import Sensors
 from sparsebench.station.service import Station
 from sparsebench.station.tasks import OWN_PYTHON
-from sparsebench.worker.device import check_cuda
+from sparsebench.worker.model.device import check_cuda
 
 ROOT = Path(__file__).resolve().parents[2]
 ADAPTERS = sorted(path.stem for path in (ROOT / "adapters").glob("[!._]*"))

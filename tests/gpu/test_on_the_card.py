@@ -17,7 +17,7 @@ from sparsebench.common.frame import Frame
 from sparsebench.common.task import ORACLE, NetworkTask
 from sparsebench.station.child import WorkerFailed
 from sparsebench.worker.clocks import now_ms
-from sparsebench.worker.memory import MB, CudaMemory, HostMemory
+from sparsebench.worker.probes.memory import MB, CudaMemory, HostMemory
 
 GOLDEN = Path(__file__).resolve().parents[1] / "golden"
 NETWORKS = json.loads(Path(__file__).with_name("networks.json").read_text())  # there is no YAML reader here

@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from sparsebench.cache.locations import cache_dir
 from sparsebench.common import eviction
 from sparsebench.common.files import checksum, whole_file
-from sparsebench.locations import cache_dir
 
 MANIFEST = "manifest.json"
 

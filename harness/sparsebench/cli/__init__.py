@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import typer
 
-from sparsebench import terminal
-from sparsebench.cli import ahead, cache, compare, doctor, infer, inspect, listing, maps, recommend, results, run
+from sparsebench.cli import ahead, cache, compare, doctor, infer, inspect, listing, recommend, results, run
+from sparsebench.cli import map as maps
+from sparsebench.common import terminal
 
 app = typer.Typer(
     help="Benchmark sparse-convolution engines on the same networks. A speed counts only if the answer was right.",

@@ -23,13 +23,13 @@ def prepare(
     Exits with 1 if an engine could not be downloaded.
     """
     request = options.as_request(locals())
-    from sparsebench import host
-    from sparsebench.cli.tables import print_line
-    from sparsebench.plan import make_plan
-    from sparsebench.preflight import download_engines
+    from sparsebench.report.console.tables import print_line
+    from sparsebench.run.plan import make_plan
+    from sparsebench.run.preflight import download_engines
+    from sparsebench.station import machine
 
     job = make_plan(request).jobs[0]
-    with host.machine(exclusive=False):
+    with machine.locked(exclusive=False):
         failures = download_engines(job)
     for one in job.engines:
         found = "downloaded" if one.build else "nothing to download" if one.python else f"no build. {one.instructions}"
@@ -64,16 +64,16 @@ def pack(
     That needs only Python 3.8 or newer, torch, numpy and the engines.
     """
     request = options.as_request(locals())
-    from sparsebench import host
-    from sparsebench.cli.tables import print_line
     from sparsebench.config.target import load_target
-    from sparsebench.measure.pack import check_folder, write_pack
-    from sparsebench.plan import make_plan
+    from sparsebench.report.console.tables import print_line
+    from sparsebench.run.pack import check_folder, write_pack
+    from sparsebench.run.plan import make_plan
+    from sparsebench.station import machine
     from sparsebench.station.tasks import OWN_PYTHON
 
     check_folder(output)
     plan = make_plan(request, load_target(target).model_copy(update={"python": OWN_PYTHON, "ssh": None}))
-    with host.machine(exclusive=False):
+    with machine.locked(exclusive=False):
         write_pack(plan, output)
     print_line(
         f"Copy the folder {output} to the machine, and run it there with the interpreter that has the engines:\n"

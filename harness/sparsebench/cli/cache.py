@@ -15,10 +15,10 @@ def cache(
     environments: Annotated[bool, typer.Option("--environments", help="With --clear: the engines too.")] = False,
 ) -> None:
     """Show what the cache holds, or clear it. Results are not in it."""
-    from sparsebench.cli.tables import print_line, print_table
+    from sparsebench.cache.locations import cache_dir
     from sparsebench.common import eviction
     from sparsebench.common.errors import InputError
-    from sparsebench.locations import cache_dir
+    from sparsebench.report.console.tables import print_line, print_table
 
     root, limit = cache_dir(), eviction.limit_bytes()
     busy = eviction.oldest_lease_s(root) < math.inf

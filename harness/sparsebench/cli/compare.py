@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from sparsebench.analysis.thresholds import Thresholds
 from sparsebench.cli import options
 from sparsebench.common.errors import InputError
+from sparsebench.common.schedule import Thresholds
 
 
 def _percent(help: str) -> typer.models.OptionInfo:
@@ -62,9 +62,10 @@ def compare(
     3: inconclusive, or something was not compared.
     """
     request = options.as_request(locals())
-    from sparsebench import stored_runs, upgrade
-    from sparsebench.analysis import gate
-    from sparsebench.cli import verdicts
+    from sparsebench.report.console import verdicts
+    from sparsebench.results import stored_runs
+    from sparsebench.results.analysis import gate
+    from sparsebench.run import upgrade
 
     if not 0 < error_rate < 100:
         raise InputError("--error-rate must lie between 0 and 100")

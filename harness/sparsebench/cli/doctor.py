@@ -27,11 +27,11 @@ def doctor(
     crashes or refuses every case, or if one that you named is unavailable.
     """
     request = options.as_request(locals())
-    from sparsebench.cli.tables import print_line
+    from sparsebench.cache.locations import yaml_files
     from sparsebench.config.engine import FOLDER, load_engine
     from sparsebench.config.target import load_target
-    from sparsebench.locations import yaml_files
-    from sparsebench.places import place_of
+    from sparsebench.report.console.tables import print_line
+    from sparsebench.targets.connection import place_of
 
     hardware = load_target(target)
     engines = [load_engine(spec, hardware) for spec in request.engine or yaml_files(FOLDER)]
@@ -62,11 +62,11 @@ def _sensors(readings: dict[str, Any], power_scope: str | None) -> str:
 
 
 def _examine(engine: Engine, target: Target, precision: str, threads: int, seed: int, named: bool) -> bool:
-    from sparsebench.cli.tables import print_line
-    from sparsebench.environments.build import Unavailable, existing_python
-    from sparsebench.environments.probe import ensure_environment
-    from sparsebench.preflight import conformance
-    from sparsebench.process import WorkerFailed
+    from sparsebench.report.console.tables import print_line
+    from sparsebench.run.preflight import conformance
+    from sparsebench.targets.environments.build import Unavailable, existing_python
+    from sparsebench.targets.environments.probe import ensure_environment
+    from sparsebench.targets.workers import WorkerFailed
 
     if not named and engine.build and engine.build.compile and not existing_python(engine, target):
         print_line(f"{engine.name}: not compiled yet; `sparsebench doctor --engine {engine.name}` does that")

@@ -38,19 +38,19 @@ def infer(
 ) -> None:
     """Run one forward pass, and save or check its outputs."""
     request = options.as_request({**locals(), "scan": [input]})
-    from sparsebench import infer as passes
-    from sparsebench import terminal
-    from sparsebench.cli.tables import print_line
+    from sparsebench.common import terminal
     from sparsebench.common.errors import InputError
     from sparsebench.common.files import save_arrays
     from sparsebench.common.parity import output_names
     from sparsebench.config.engine import load_engine
     from sparsebench.config.target import load_target
     from sparsebench.config.workload import load_workload
-    from sparsebench.environments.build import Unavailable
-    from sparsebench.places import place_of
-    from sparsebench.plan import with_flags
-    from sparsebench.process import WorkerFailed
+    from sparsebench.report.console.tables import print_line
+    from sparsebench.run import infer as passes
+    from sparsebench.run.plan import with_flags
+    from sparsebench.targets.connection import place_of
+    from sparsebench.targets.environments.build import Unavailable
+    from sparsebench.targets.workers import WorkerFailed
 
     if not (output or expect or check):
         raise InputError("give --output to save the outputs, or --expect or --check to check them")
@@ -88,7 +88,7 @@ def infer(
 
 def _show(against: str, checks: dict[str, Parity]) -> None:
     """Ends the command on a mismatch."""
-    from sparsebench.cli.tables import print_line, print_table
+    from sparsebench.report.console.tables import print_line, print_table
 
     rows = [
         (

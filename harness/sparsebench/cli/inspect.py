@@ -25,12 +25,12 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Show what a scan holds, and its sparsity by stride."""
-    from sparsebench.cli.tables import print_line, print_table
     from sparsebench.config.input import Input
     from sparsebench.config.schema import validated
     from sparsebench.config.workload import load_workload
     from sparsebench.inputs.inspection import describe, draw
     from sparsebench.inputs.recording import find_recording, read_for_network
+    from sparsebench.report.console.tables import print_line, print_table
 
     chosen = load_workload(workload) if workload else None
     flags = {"scan_dataset": dataset, "topic": topic, "columns": columns, "dtype": dtype}

@@ -19,10 +19,10 @@ def list_all(
     kind: Annotated[str | None, typer.Argument(help="engines, workloads, suites, datasets or targets.")] = None,
 ) -> None:
     """List the engines, workloads, suites, data sets and targets. Yours are included."""
+    from sparsebench.cache.locations import BUNDLED, yaml_files
     from sparsebench.common.errors import InputError
+    from sparsebench.common.terminal import plain
     from sparsebench.config.yaml_files import flattened, lineage, unknown
-    from sparsebench.locations import BUNDLED, yaml_files
-    from sparsebench.terminal import plain
 
     if kind is not None and kind not in FOLDERS:
         raise unknown("kind", kind, FOLDERS)

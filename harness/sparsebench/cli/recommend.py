@@ -15,8 +15,8 @@ from sparsebench.cli.results import Results
 from sparsebench.common.errors import InputError
 
 if TYPE_CHECKING:
-    from sparsebench.analysis.recommend import Option, Recommendation
-    from sparsebench.records import Record
+    from sparsebench.common.records import Record
+    from sparsebench.results.analysis.recommend import Option, Recommendation
 
 EXIT_CODES = {"none fits": 1, "cannot tell": 3}
 
@@ -56,10 +56,10 @@ def recommend(
 
     Exit 0: every workload has a choice or a tie; 1: none fits on some; 2: bad usage; 3: cannot tell.
     """
-    from sparsebench import store
-    from sparsebench.analysis import recommend as choosing
-    from sparsebench.analysis.limits import Limits
-    from sparsebench.cli.tables import print_line
+    from sparsebench.report.console.tables import print_line
+    from sparsebench.results import store
+    from sparsebench.results.analysis import recommend as choosing
+    from sparsebench.results.analysis.limits import Limits
 
     limits = Limits(
         max_latency_ms=max_latency_ms,
@@ -106,7 +106,7 @@ def _narrowed(records: list[Record], *wanted: list[str] | None) -> list[Record]:
 
 
 def _lines(one: Recommendation, percentile: int) -> list[str]:
-    from sparsebench.analysis.caveats import counted, listed
+    from sparsebench.results.analysis.caveats import counted, listed
 
     names = listed([_name(option) for option in one.best])
     headlines = {"choice": f"use {names}", "tie": f"tie between {names}"}
@@ -130,13 +130,13 @@ def _lines(one: Recommendation, percentile: int) -> list[str]:
 
 
 def _settings(option: Option) -> list[str]:
-    from sparsebench.formatting import pairs_text
+    from sparsebench.report.formatting import pairs_text
 
     return [f"    settings: {pairs_text(option.settings)}"] if option.settings else []
 
 
 def _name(option: Option) -> str:
-    from sparsebench.analysis.caveats import OWN
+    from sparsebench.results.analysis.caveats import OWN
 
     version = f" {option.version}" if option.version and "@" not in option.engine else ""
     own = f" ({OWN})" if option.own else ""
@@ -144,8 +144,8 @@ def _name(option: Option) -> str:
 
 
 def _figures(option: Option, percentile: int) -> str:
-    from sparsebench.analysis.caveats import bounds
-    from sparsebench.formatting import number
+    from sparsebench.report.formatting import number
+    from sparsebench.results.analysis.caveats import bounds
 
     source = f"a sustained run of {option.samples} frames" if option.sustained else f"{option.samples} passes"
     time = f"{number(option.frame_ms)} ms" if option.frame_ms else "unknown"

@@ -29,9 +29,9 @@ def export(
     results: Results = Path("results"),
 ) -> None:
     """Print the stored results, a row for each case, oldest first."""
-    from sparsebench import store
     from sparsebench.config.yaml_files import unknown
-    from sparsebench.export import WRITERS
+    from sparsebench.results import store
+    from sparsebench.results.export import WRITERS
 
     if format not in WRITERS:
         raise unknown("format", format, WRITERS)

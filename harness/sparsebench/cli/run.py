@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from sparsebench import terminal
 from sparsebench.cli import options
+from sparsebench.common import terminal
 
 if TYPE_CHECKING:
-    from sparsebench.plan import Plan
-    from sparsebench.workflow import Agenda
+    from sparsebench.run.plan import Plan
+    from sparsebench.run.workflow import Agenda
 
 SNAKEMAKE_FAILED = 1
 
@@ -53,9 +53,9 @@ def run(
 ) -> None:
     """Measure, store the results, and render the report."""
     request = options.as_request(locals())
-    from sparsebench.cli.summary import conclude
-    from sparsebench.plan import make_plan
-    from sparsebench.workflow import check_scans, survey
+    from sparsebench.report.console.summary import conclude
+    from sparsebench.run.plan import make_plan
+    from sparsebench.run.workflow import check_scans, survey
 
     folder, plan = _profile(profile) if profile else None, make_plan(request)
     agenda, records = survey(request, plan, queued=bool(folder))
@@ -70,7 +70,7 @@ def run(
 
 
 def _show(plan: Plan, agenda: Agenda) -> None:
-    from sparsebench.cli.tables import print_table
+    from sparsebench.report.console.tables import print_table
 
     rows = [
         (
@@ -96,9 +96,9 @@ def _profile(name: str) -> Path:
     """The folder of a profile in profiles/, or at a path, whose executor is installed."""
     from importlib.util import find_spec
 
+    from sparsebench.cache.locations import search_path
     from sparsebench.common.errors import InputError
     from sparsebench.config.yaml_files import read_yaml, unknown
-    from sparsebench.locations import search_path
 
     folders = [Path(name).expanduser(), *(root / name for root in search_path("profiles"))]
     files = [file for folder in folders for stem in ("profile", "config") if (file := folder / f"{stem}.yaml").exists()]
@@ -116,8 +116,8 @@ def _profile(name: str) -> Path:
 def _snakemake(agenda: Agenda, profile: Path | None) -> None:
     from snakemake.cli import main
 
-    from sparsebench.locations import BUNDLED
-    from sparsebench.workflow import SURVEYED, WORK
+    from sparsebench.cache.locations import BUNDLED
+    from sparsebench.run.workflow import SURVEYED, WORK
 
     # In a file, because --config would read a version such as 2.10 as a number; and one that a cluster's nodes see.
     config = (WORK / agenda.run / "config.json").absolute()

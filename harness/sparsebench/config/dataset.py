@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
+from sparsebench.cache.locations import yaml_files
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
 from sparsebench.config.yaml_files import flattened, is_path, lineage
-from sparsebench.locations import yaml_files
 
 FOLDER = "workloads/datasets"
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from sparsebench.config.maps import MapSettings
 from sparsebench.config.request import Batch, Frames
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
 from sparsebench.config.target import Precision
+from sparsebench.config.tiling import MapSettings
 from sparsebench.config.yaml_files import flattened, lineage
 
 FOLDER = "workloads/suites"

@@ -13,9 +13,9 @@ from typing import Any
 
 import yaml
 
+from sparsebench.cache.locations import yaml_files
 from sparsebench.common.errors import InputError
 from sparsebench.config.yaml_text import MAX_BYTES, parse_yaml
-from sparsebench.locations import yaml_files
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

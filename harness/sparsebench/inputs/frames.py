@@ -11,18 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from sparsebench.cache import entries
+from sparsebench.cache.digests import digest
+from sparsebench.cache.staging import code_digest
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import readable, save_arrays
 from sparsebench.common.frame import Frame, batch
+from sparsebench.common.records import FrameFacts, InputFacts, StrideFacts
 from sparsebench.common.voxels import MAX_VOXELS, Voxelised, voxelise
 from sparsebench.config.workload import Workload
-from sparsebench.digests import digest
 from sparsebench.inputs.points import Points, prepare
 from sparsebench.inputs.recording import conventions
 from sparsebench.inputs.source import Sample, Source, load_cloud
-from sparsebench.records import FrameFacts, InputFacts, StrideFacts
 from sparsebench.scans.sparsity import sparsity_by_stride
-from sparsebench.sources import code_digest
 
 TOO_FEW_VOXELS = 500
 UNUSUAL_DENSITY = 2.5

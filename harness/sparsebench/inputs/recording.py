@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from sparsebench.cache.digests import digest, file_digest
 from sparsebench.common.errors import InputError
 from sparsebench.config.dataset import Dataset, all_datasets
 from sparsebench.config.input import Input
 from sparsebench.config.schema import Strict
-from sparsebench.digests import digest, file_digest
 from sparsebench.scans.bags import Message, list_messages, message_bytes
 from sparsebench.scans.calibration import camera_files, in_camera_view
 from sparsebench.scans.cloud import Cloud

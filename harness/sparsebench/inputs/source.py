@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
+from sparsebench.cache.digests import digest
 from sparsebench.common.errors import InputError
 from sparsebench.config.input import Input
 from sparsebench.config.schema import Strict
 from sparsebench.config.workload import Workload
-from sparsebench.digests import digest
 from sparsebench.inputs.recording import Recording, Scan, conventions, find_recording, read_for_network, scan_digest
 from sparsebench.scans.cloud import Cloud
 from sparsebench.scans.limits import explained

@@ -9,11 +9,11 @@ import hashlib
 import json
 from pathlib import Path
 
+from sparsebench.cache.locations import PACKAGE, REPORTS, RESULTS
 from sparsebench.common.errors import InputError
-from sparsebench.locations import PACKAGE, REPORTS, RESULTS
 
 PAGE, TWIN, FIGURES, STAMP = "index.html", "report.md", "figures", ".rendered.json"
-SOURCES = ("report/**/*.py", "report/templates/*", "analysis/*.py", "formatting.py", "**/records.py")
+SOURCES = ("report/**/*.py", "report/templates/*", "results/**/*.py", "common/records.py")
 
 
 def is_current() -> bool:
@@ -54,7 +54,7 @@ def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None
 
 
 def _paths(results: Path) -> list[Path]:
-    from sparsebench import store
+    from sparsebench.results import store
 
     return store.own_paths(results, (store.LATENCIES, store.MAPS))
 

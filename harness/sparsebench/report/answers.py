@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from sparsebench.analysis.caveats import OWN, bounds, counted, engine_label, hardware, labels, listed, warnings
-from sparsebench.analysis.results import speedup
-from sparsebench.analysis.stages import stage_times
-from sparsebench.analysis.standings import Passed, grouped, leaders, machine
-from sparsebench.formatting import number
-from sparsebench.records import Record
+from sparsebench.common.records import Record
 from sparsebench.report.content import MOST_PANELS, Answer, Verdict
+from sparsebench.report.formatting import number
 from sparsebench.report.sections.scaling import axis_name, curves
 from sparsebench.report.study import Study
+from sparsebench.results.analysis.caveats import OWN, bounds, counted, engine_label, hardware, labels, listed, warnings
+from sparsebench.results.analysis.results import speedup
+from sparsebench.results.analysis.stages import stage_times
+from sparsebench.results.analysis.standings import Passed, grouped, leaders, machine
 
 CLEAR_LEAD = 1.1  # stages are timed less often than whole passes, and cannot explain a smaller one
 FAILURES = {

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sparsebench.analysis.caveats import bounds
-from sparsebench.analysis.stats import Interval
-from sparsebench.formatting import number
+from sparsebench.report.formatting import number
+from sparsebench.results.analysis.caveats import bounds
+from sparsebench.results.analysis.stats import Interval
 
 Tone = Literal["", "good", "bad", "quiet"]
 MOST_PANELS = 24

@@ -8,14 +8,14 @@ from collections import Counter
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sparsebench.analysis.caveats import hardware, labels
-from sparsebench.formatting import escape
+from sparsebench.common.terminal import plain
 from sparsebench.report import FIGURES, PAGE, TWIN, drawing
 from sparsebench.report.answers import overview, verdicts
 from sparsebench.report.content import Chart, Table
+from sparsebench.report.formatting import escape
 from sparsebench.report.sections import SECTIONS
 from sparsebench.report.study import Study
-from sparsebench.terminal import plain
+from sparsebench.results.analysis.caveats import hardware, labels
 
 SYMBOLS = {"o": "●", "s": "■", "D": "◆", "^": "▲", "v": "▼", "P": "✚", "X": "✖", "h": "○"}
 

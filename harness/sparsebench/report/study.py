@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparsebench import store
-from sparsebench.analysis.caveats import counted, hardware
-from sparsebench.analysis.history import History, histories
-from sparsebench.analysis.newest import current, newest_of_each, oldest_first
-from sparsebench.analysis.results import label
-from sparsebench.analysis.standings import Passed, grouped, question, ranking
 from sparsebench.common.errors import InputError
-from sparsebench.maps.records import MapRecord
-from sparsebench.records import Case, LayerFacts, Record
+from sparsebench.common.records import Case, LayerFacts, Record
 from sparsebench.report.content import MOST_PANELS, Cell, Look, Row
+from sparsebench.results import store
+from sparsebench.results.analysis.caveats import counted, hardware
+from sparsebench.results.analysis.history import History, histories
+from sparsebench.results.analysis.newest import current, newest_of_each, oldest_first
+from sparsebench.results.analysis.results import label
+from sparsebench.results.analysis.standings import Passed, grouped, question, ranking
+from sparsebench.results.tiled_records import MapRecord
 
 MOST_RECORDS = 300
 # Okabe and Ito's palette, then some of Tol's muted one. Markers differ too, and repeat at another period.

@@ -11,8 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from sparsebench import terminal
-from sparsebench.common import channel
+from sparsebench.common import channel, terminal
 from sparsebench.common.errors import InputError
 
 MAX_LINE_BYTES = 64_000_000

@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
-from sparsebench.common import system
+from sparsebench.common import system, terminal
 from sparsebench.common.errors import InputError
-from sparsebench.station import jetson
+from sparsebench.station.devices import jetson
+from sparsebench.station.devices.sensors import Sensors, is_named
 from sparsebench.station.resources import cpu_quota
-from sparsebench.station.sensors import Sensors, is_named
 from sparsebench.station.tasks import Post
 
 ROOT = Path("/")
@@ -28,7 +28,7 @@ def find_sensors(post: Post) -> Sensors:
         return jetson.Jetson(ROOT)
     if post["device"] != "cuda":
         return Sensors()
-    from sparsebench.station.nvml import Card
+    from sparsebench.station.devices.nvml import Card
 
     try:
         return Card(post["card"], post["device_name"])
@@ -75,7 +75,7 @@ def _cpu() -> str:
 
 
 @contextmanager
-def locked(exclusive: bool, say: Callable[[str], None]) -> Iterator[None]:
+def locked(exclusive: bool, say: Callable[[str], None] = terminal.say) -> Iterator[None]:
     """Timing holds the machine exclusively; all other heavy work shares it. A killed holder releases it."""
     with suppress(FileExistsError):
         LOCK.touch(exist_ok=False)

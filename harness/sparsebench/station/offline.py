@@ -8,10 +8,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sparsebench import terminal
-from sparsebench.common import stored
+from sparsebench.common import intervals, stored, terminal
 from sparsebench.common.files import whole_file
-from sparsebench.station import intervals
 from sparsebench.station.child import WorkerFailed
 from sparsebench.station.service import Station
 from sparsebench.station.tasks import Entrant

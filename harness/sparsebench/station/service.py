@@ -16,8 +16,8 @@ from sparsebench.common.stored import RETRIED, identity
 from sparsebench.common.voxels import VoxelSpec, voxelise
 from sparsebench.station import interpreters, machine
 from sparsebench.station.child import WorkerFailed
-from sparsebench.station.contestant import Contestant
-from sparsebench.station.schedule import Contest
+from sparsebench.station.engine_run import Contestant
+from sparsebench.station.scheduler import Contest
 from sparsebench.station.tasks import Interpreter, JobTask, Launch, Post
 from sparsebench.station.variables import Variables
 from sparsebench.station.workers import Worker

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, Sequence
 
-from sparsebench.station import intervals
-from sparsebench.station.intervals import Samples
+from sparsebench.common import intervals
+from sparsebench.common.intervals import Samples
 from sparsebench.station.tasks import Gate, Schedule
 
 Reason = Literal["settled", "budget", "last look", "no engine left"]

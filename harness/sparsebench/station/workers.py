@@ -15,7 +15,7 @@ from sparsebench.station.variables import Variables, fair
 # The staged code takes the working directory's place on the path.
 START = (
     "import os, runpy, sys; sys.path[0] = os.path.abspath(sys.argv.pop()); "
-    "runpy.run_module('sparsebench.worker', run_name='__main__')"
+    "runpy.run_module('sparsebench.worker.process', run_name='__main__')"
 )
 
 

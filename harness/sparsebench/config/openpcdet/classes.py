@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from sparsebench.cache.locations import yaml_files
 from sparsebench.config.schema import Strict, validated
 from sparsebench.config.yaml_files import flattened, lineage
-from sparsebench.locations import yaml_files
 
 FOLDER = "workloads/openpcdet"
 

@@ -4,7 +4,6 @@ from sparsebench.report.sections import (
     energy,
     history,
     inputs,
-    maps,
     memory,
     parity,
     scaling,
@@ -13,6 +12,7 @@ from sparsebench.report.sections import (
     targets,
     time_spent,
 )
+from sparsebench.report.sections import tiling as maps
 
 SECTIONS = (
     speed.latency,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sparsebench.analysis.caveats import engine_label
-from sparsebench.analysis.results import energy_windows
-from sparsebench.formatting import number
-from sparsebench.records import Record
+from sparsebench.common.records import Record
 from sparsebench.report.content import Bar, Bars, Cell, Chart, Row, Section, section, table
+from sparsebench.report.formatting import number
 from sparsebench.report.study import Study
+from sparsebench.results.analysis.caveats import engine_label
+from sparsebench.results.analysis.results import energy_windows
 
 
 def energy(study: Study) -> Section:

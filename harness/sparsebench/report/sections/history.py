@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from sparsebench.analysis import stats
-from sparsebench.analysis.attribution import network_change, stack_changes
-from sparsebench.analysis.history import History, Step
-from sparsebench.analysis.newest import recency
-from sparsebench.analysis.results import Side, latencies
-from sparsebench.analysis.standings import family, grouped, question, version
-from sparsebench.formatting import at_most
 from sparsebench.report.content import RING, Cell, Chart, Look, Plot, Row, Section, Series, ratio_cell, section, table
+from sparsebench.report.formatting import at_most
 from sparsebench.report.study import Study
+from sparsebench.results.analysis import stats
+from sparsebench.results.analysis.attribution import network_change, stack_changes
+from sparsebench.results.analysis.history import History, Step
+from sparsebench.results.analysis.newest import recency
+from sparsebench.results.analysis.results import Side, latencies
+from sparsebench.results.analysis.standings import family, grouped, question, version
 
 MARKS = {"slower": Look("#b3261e", RING), "faster": Look("#5b6675", RING)}
 MOST_ROWS, MOST_CHANGES, MOST_KEYS = 200, 6, 12

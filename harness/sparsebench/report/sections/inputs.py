@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from sparsebench.analysis.caveats import labels
-from sparsebench.analysis.standings import grouped
-from sparsebench.formatting import at_most
-from sparsebench.records import Record
+from sparsebench.common.records import Record
 from sparsebench.report.content import Chart, Picture, Row, Section, section, table
+from sparsebench.report.formatting import at_most
 from sparsebench.report.study import Study
+from sparsebench.results.analysis.caveats import labels
+from sparsebench.results.analysis.standings import grouped
 
 MOST_SAMPLES = 4
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sparsebench.analysis.thresholds import Thresholds
+from sparsebench.common.schedule import Thresholds
 from sparsebench.report.content import Cell, Chart, Plot, Row, Section, Series, section, table
 from sparsebench.report.study import Study
 

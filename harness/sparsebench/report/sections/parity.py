@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sparsebench.analysis.standings import grouped
-from sparsebench.records import Case
+from sparsebench.common.records import Case
 from sparsebench.report.content import Cell, Row, Section, section, table
 from sparsebench.report.study import Study
+from sparsebench.results.analysis.standings import grouped
 
 SCORES = {
     "label_agreement": "Label agreement",

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from sparsebench.analysis.newest import newest_of_each
-from sparsebench.analysis.results import conditions
-from sparsebench.analysis.standings import grouped, machine
-from sparsebench.records import Record
+from sparsebench.common.records import Record
 from sparsebench.report.content import Chart, Look, Plot, Section, Series, section
 from sparsebench.report.study import MARKERS, Study
+from sparsebench.results.analysis.newest import newest_of_each
+from sparsebench.results.analysis.results import conditions
+from sparsebench.results.analysis.standings import grouped, machine
 
 AXES = {
     "voxel_size": "voxel size",

@@ -5,15 +5,15 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterator
 
-from sparsebench.analysis import stats
-from sparsebench.analysis.caveats import counted, engine_label, hardware
-from sparsebench.analysis.newest import newest_of_each
-from sparsebench.analysis.results import speedup, stacks_differ
-from sparsebench.analysis.standings import Passed, family, grouped, machine, mean_speedups
-from sparsebench.formatting import number
-from sparsebench.records import Case, Record
+from sparsebench.common.records import Case, Record
 from sparsebench.report.content import Bar, Bars, Cell, Chart, Look, Row, Section, ratio_cell, section, span, table
+from sparsebench.report.formatting import number
 from sparsebench.report.study import Study
+from sparsebench.results.analysis import stats
+from sparsebench.results.analysis.caveats import counted, engine_label, hardware
+from sparsebench.results.analysis.newest import newest_of_each
+from sparsebench.results.analysis.results import speedup, stacks_differ
+from sparsebench.results.analysis.standings import Passed, family, grouped, machine, mean_speedups
 
 TAILS = {"p90": Look("#1c2430", "o"), "p99": Look("#1c2430", "D")}
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from sparsebench.analysis.caveats import OWN
-from sparsebench.analysis.standings import grouped
-from sparsebench.formatting import pairs_text
-from sparsebench.records import Case, Record
+from sparsebench.common.records import Case, Record
 from sparsebench.report.content import Commands, Row, Section, section, table
+from sparsebench.report.formatting import pairs_text
 from sparsebench.report.study import Study
+from sparsebench.results.analysis.caveats import OWN
+from sparsebench.results.analysis.standings import grouped
 
 
 def stack(study: Study) -> Section:

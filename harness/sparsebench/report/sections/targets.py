@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from sparsebench.analysis.attribution import of_the_newest_network
-from sparsebench.analysis.caveats import counted, hardware
-from sparsebench.analysis.newest import oldest_first
-from sparsebench.analysis.results import label
-from sparsebench.analysis.standings import grouped, machine, question
-from sparsebench.records import Case, Record
+from sparsebench.common.records import Case, Record
 from sparsebench.report.content import Bars, Cell, Chart, Row, Section, section, table
 from sparsebench.report.sections.speed import bar
 from sparsebench.report.study import Study
+from sparsebench.results.analysis.attribution import of_the_newest_network
+from sparsebench.results.analysis.caveats import counted, hardware
+from sparsebench.results.analysis.newest import oldest_first
+from sparsebench.results.analysis.results import label
+from sparsebench.results.analysis.standings import grouped, machine, question
 
 
 def targets(study: Study) -> Section:

@@ -6,13 +6,13 @@ import itertools
 import statistics
 from collections.abc import Iterator
 
-from sparsebench.analysis.results import layer_times
-from sparsebench.analysis.stages import STAGES, gflops, stage_times
-from sparsebench.analysis.standings import Passed, grouped
-from sparsebench.formatting import number
-from sparsebench.records import Case, LayerFacts, Record
+from sparsebench.common.records import Case, LayerFacts, Record
 from sparsebench.report.content import Bar, Bars, Chart, Look, Plot, Row, Section, Series, section, table
+from sparsebench.report.formatting import number
 from sparsebench.report.study import Study
+from sparsebench.results.analysis.results import layer_times
+from sparsebench.results.analysis.stages import STAGES, gflops, stage_times
+from sparsebench.results.analysis.standings import Passed, grouped
 
 # Told apart by lightness, and none of them an engine's colour.
 LOOKS = dict(zip(STAGES, map(Look, ("#c9b79c", "#1f2a3a", "#8494a8", "#6b5537", "#cfd6df")), strict=True))

@@ -1,0 +1,117 @@
+"""Our code and the plug-ins: their hashes, and the staged copy that workers run."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib.util
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from sparsebench.cache import entries
+from sparsebench.cache.digests import bytes_digest, digest
+from sparsebench.cache.locations import BUNDLED, PACKAGE, search_path
+from sparsebench.common.errors import InputError
+from sparsebench.common.task import PLUGIN_PACKAGE
+from sparsebench.config.yaml_files import parse_python
+
+WORKER_SIDE = ("__init__.py", "common", "worker")
+STATION_SIDE = ("__init__.py", "common", "station")
+PRESENTATION = ("bundled", "cli", "report")  # nothing in these can change a measurement
+
+
+def _python_files(path: Path) -> list[Path]:
+    return sorted(path.rglob("*.py")) if path.is_dir() else [path] if path.suffix == ".py" else []
+
+
+@functools.cache
+def _content(file: Path) -> bytes:
+    """Read once, so that what a process stages is what it hashed, even if the file is edited meanwhile."""
+    return file.read_bytes()
+
+
+def _digest(files: dict[str, Path]) -> str:
+    return digest({name: bytes_digest(_content(file)) for name, file in files.items()})
+
+
+def _package_files(parts: Iterable[str]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for part in parts:
+        if not (PACKAGE / part).exists():  # or moving a folder would silently stop it from invalidating the cache
+            raise FileNotFoundError(f"sparsebench has no {part}")
+        files |= {f"sparsebench/{file.relative_to(PACKAGE)}": file for file in _python_files(PACKAGE / part)}
+    return files
+
+
+@functools.cache
+def code_digest(*parts: str) -> str:
+    """Of these files and folders of the package; without any, of all that a measurement depends on."""
+    return _digest(_package_files(parts or [path.name for path in PACKAGE.iterdir() if path.name not in PRESENTATION]))
+
+
+def _find_plugin(folder: str, name: str) -> Path | None:
+    for directory in search_path(folder):
+        if (directory / name / "__init__.py").is_file():
+            return directory / name
+        if (directory / f"{name}.py").is_file():
+            return directory / f"{name}.py"
+    return None
+
+
+@functools.cache
+def plugin_files(folder: str, name: str) -> dict[str, Path]:
+    """A plug-in's files and those of the plug-ins beside it that it imports, by their staged paths."""
+    if _find_plugin(folder, name) is None:
+        raise InputError(f"there is no {folder}/{name}.py, here or among sparsebench's own")
+    files: dict[str, Path] = {}
+    wanted = [name]
+    for plugin in wanted:
+        root = _find_plugin(folder, plugin)
+        for file in _python_files(root) if root else []:
+            inside = file.relative_to(root.parent if root else file)
+            files[f"{folder}/{inside.as_posix()}"] = file
+            wanted += [other for other in _sibling_imports(file, len(inside.parts)) if other not in wanted]
+    return files
+
+
+def _sibling_imports(file: Path, depth: int) -> list[str]:
+    imports = [
+        node for node in ast.walk(parse_python(file)) if isinstance(node, ast.ImportFrom) and node.level == depth
+    ]
+    return sorted({(node.module or alias.name).split(".")[0] for node in imports for alias in node.names})
+
+
+def plugin_digest(folder: str, name: str) -> str:
+    return _digest(plugin_files(folder, name))
+
+
+def stage(*plugins: tuple[str, str]) -> Path:
+    """Copy the worker side and these (folder, name) plug-ins to a directory that holds none of the driver's code.
+
+    All our backbones go along, so that they share one directory, and what an engine compiles beside its adapter.
+    """
+    plugged = {file.relative_to(BUNDLED).as_posix(): file for file in _python_files(BUNDLED / "workloads")}
+    plugged |= {name: file for one in plugins for name, file in plugin_files(*one).items()}
+    files = _package_files(WORKER_SIDE) | {f"{PLUGIN_PACKAGE}/{name}": file for name, file in plugged.items()}
+
+    def copy(folder: Path) -> None:
+        for name, file in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(_content(file))
+
+    return entries.ensure("code", _digest(files), copy)
+
+
+def stage_station() -> Path:
+    """The station's side as an archive that Python imports from, with NVML's bindings, which are one plain file."""
+    nvml = importlib.util.find_spec("pynvml")
+    assert nvml is not None and nvml.origin is not None
+    files = _package_files(STATION_SIDE) | {"pynvml.py": Path(nvml.origin)}
+
+    def archive(folder: Path) -> None:
+        with zipfile.ZipFile(folder / "station.zip", "w") as output:
+            for name, file in files.items():
+                output.writestr(zipfile.ZipInfo(name), _content(file), zipfile.ZIP_DEFLATED)  # with no date
+
+    return entries.ensure("code", _digest(files), archive) / "station.zip"

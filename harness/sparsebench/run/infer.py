@@ -1,0 +1,161 @@
+"""One forward pass, and checking it against outputs from the user's own framework."""
+
+from __future__ import annotations
+
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sparsebench.common import terminal
+from sparsebench.common.errors import InputError
+from sparsebench.common.files import load_arrays
+from sparsebench.common.frame import Frame
+from sparsebench.common.parity import TOLERANCES, Parity, compare, compare_output, output_names
+from sparsebench.common.task import ORACLE
+from sparsebench.common.voxels import MAX_CELLS_PER_AXIS, MAX_VOXELS, check_grid
+from sparsebench.config.engine import Engine, load_engine
+from sparsebench.config.request import MAX_BATCH
+from sparsebench.config.target import Target, load_target
+from sparsebench.config.workload import Workload
+from sparsebench.inputs.frames import density_notes, voxelise_sample
+from sparsebench.inputs.source import find_source
+from sparsebench.run.oracle import network_task
+from sparsebench.run.plan import weights_digest
+from sparsebench.targets.connection import place_of
+from sparsebench.targets.environments.build import Unavailable
+from sparsebench.targets.environments.probe import ensure_environment
+from sparsebench.targets.workers import WorkerFailed, launch, shipped
+
+MAX_NPZ_BYTES = 8 * 10**9
+
+
+@dataclass(frozen=True)
+class Inference:
+    outputs: dict[str, np.ndarray]
+    parameters: int
+    encoder_parameters: int
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Of a user's. Its size is checked first, since numpy makes room for whatever an array claims to be."""
+    with suppress(OSError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:  # loading names these
+        if sum(member.file_size for member in archive.infolist()) > MAX_NPZ_BYTES:
+            raise InputError(f"{path}: its arrays may take at most {MAX_NPZ_BYTES / 1e9:g} GB")
+    try:
+        return load_arrays(path)
+    except MemoryError:
+        raise InputError(f"{path}: this is damaged, for an array claims more rows than the file holds") from None
+
+
+def frame_from_scan(workload: Workload) -> Frame:
+    source = find_source(workload, frames=1, batch=1)
+    if (source.available or 0) > len(source.samples[0].files):
+        raise InputError(
+            f"--input names {source.available} scans, and one pass takes one (or its sweeps, with --poses)"
+        )
+    points, voxels = voxelise_sample(source.samples[0], workload)
+    outside = [f"{voxels.outside:,} of {len(points.xyz):,} points are outside the range"] * bool(voxels.outside)
+    capped = [f"{voxels.capped:,} voxels are beyond the workload's cap"] * bool(voxels.capped)
+    for note in points.notes + outside + capped + density_notes(workload, len(voxels.frame.coords)):
+        terminal.say(f"note: {note}")
+    return voxels.frame
+
+
+def frame_from_arrays(path: Path, workload: Workload) -> Frame:
+    """Engines are silently wrong on repeated or out-of-grid sites, so those never reach one."""
+    arrays = {name.removeprefix("input."): array for name, array in read_npz(path).items()}
+    try:
+        return _checked_frame(arrays, workload)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _checked_frame(arrays: dict[str, np.ndarray], workload: Workload) -> Frame:
+    if not {"coords", "feats"} <= arrays.keys():
+        raise ValueError(f"it needs arrays named coords and feats, and has {', '.join(arrays) or 'none'}")
+    coords, feats, axes = arrays["coords"], arrays["feats"], workload.voxels.axes
+    if coords.ndim != 2 or coords.shape[1] != 1 + len(axes):
+        raise ValueError(f"coords has shape {coords.shape}; {workload.name} takes the columns batch, {', '.join(axes)}")
+    if feats.ndim != 2 or len(feats) != len(coords):
+        raise ValueError(f"feats has shape {feats.shape}; it needs a row for each of the {len(coords):,} sites")
+    if not 0 < len(coords) <= MAX_VOXELS:
+        raise ValueError(f"it has {len(coords):,} sites; a frame has from 1 to {MAX_VOXELS:,}")
+    if not all(array.dtype.kind in "iuf" and np.isfinite(array).all() for array in (coords, feats)):
+        raise ValueError("coords and feats must hold finite numbers")
+    if (coords % 1).any() or np.abs(coords).max() > MAX_CELLS_PER_AXIS or coords[:, 0].min() < 0:
+        raise ValueError(f"coords must be whole numbers within ±{MAX_CELLS_PER_AXIS:,}, and batch indices not negative")
+    if coords[:, 0].max() >= MAX_BATCH:
+        raise ValueError(f"the first column of coords is the batch index, which must be below {MAX_BATCH}")
+    if repeats := len(coords) - len(np.unique(coords, axis=0)):
+        raise ValueError(f"{repeats:,} rows of coords repeat an earlier row; each site may occur once")
+    shape = arrays.get("shape", workload.voxels.shape)
+    if shape is not None:
+        shape = np.asarray(shape).astype(np.int64)
+        if shape.shape != (len(axes),):
+            raise ValueError(f"shape must be {len(axes)} numbers: the cells along {', '.join(axes)}")
+        check_grid(shape.tolist())
+        if (coords < 0).any() or (coords[:, 1:] >= shape).any():
+            span = f"{coords[:, 1:].min(0).tolist()} to {coords[:, 1:].max(0).tolist()}"
+            raise ValueError(
+                f"coords span {span}, beyond the grid {shape.tolist()}; the columns are batch, {', '.join(axes)}"
+            )
+    return Frame(coords.astype(np.int32), feats.astype(np.float32), shape)
+
+
+def infer(workload: Workload, frame: Frame, engine: Engine, target: Target, precision: str, threads: int) -> Inference:
+    network = network_task(workload, weights_digest(workload), from_points=frame.point_rows is not None)
+    task = engine.task(target, precision, threads)
+    place, python = place_of(target), ensure_environment(engine, target).python
+    with place.scratch() as folder, place.worker(launch(python, engine, task, workload.plugin, place.ship)) as ask:
+        frame.save(folder / "frame.npz")
+        sizes = ask("load", network=shipped(network, place.ship))
+
+        def one_pass(output: Path) -> dict[str, np.ndarray]:
+            ask("infer", frame=place.ship(folder / "frame.npz"), output=place.name(output))
+            place.fetch(output)
+            return load_arrays(output)
+
+        outputs = one_pass(folder / "outputs.npz")
+        # No reference is computed here, but threads that race give themselves away on a second pass.
+        if threads > 1 and (again := compare(one_pass(folder / "again.npz"), outputs, TOLERANCES[precision])).fault:
+            raise WorkerFailed("mismatch", f"two passes on {threads} threads differ; use --threads 1. {again.detail}")
+    return Inference(outputs, sizes["parameters"], sizes["encoder_parameters"])
+
+
+def check_with_oracle(
+    workload: Workload, frame: Frame, outputs: dict[str, np.ndarray], precision: str
+) -> dict[str, Parity]:
+    cpu = load_target("cpu")
+    try:
+        exact = infer(workload, frame, load_engine(ORACLE, cpu), cpu, "fp64", threads=1).outputs
+    except (Unavailable, WorkerFailed) as failure:
+        raise InputError(f"{workload.name} cannot be checked, as it fails on the {ORACLE} engine: {failure}") from None
+    return {name: compare_output(name, outputs, exact, TOLERANCES[precision]) for name in output_names(exact)}
+
+
+def check_against(
+    theirs: dict[str, np.ndarray], ours: dict[str, np.ndarray], frame: Frame, precision: str
+) -> dict[str, Parity]:
+    """In the network's order, so that the first fault is where the two part. `input` tests the preprocessing."""
+    feats = {} if frame.per_point else {"input.feats": frame.feats}
+    ours = {"input.coords": frame.coords, **feats, **ours}
+    theirs = dict(theirs)
+    if "input.coords" in theirs and not (feats and "input.feats" in theirs):  # then only the sites can be compared
+        ours["input.feats"], theirs["input.feats"] = (
+            np.ones((len(side["input.coords"]), 1)) for side in (ours, theirs)
+        )
+    names = [name for name in output_names(theirs) if not name.startswith("input.")]
+    known = list(dict.fromkeys(["input", *output_names(ours)]))
+    for name in names:
+        wanted = [name] if name in ours else [f"{name}.coords", f"{name}.feats"]
+        if name not in known or not all(key in theirs for key in wanted):
+            raise InputError(
+                f"the expected output {name} cannot be compared. Save NAME.coords and NAME.feats for a sparse "
+                f"output and NAME for a dense one; this network has {', '.join(known)}"
+            )
+    if not names:
+        raise InputError(f"the expected outputs name none of this network's: {', '.join(known)}")
+    return {name: compare_output(name, ours, theirs, TOLERANCES[precision]) for name in known if name in names}

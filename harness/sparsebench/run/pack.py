@@ -1,0 +1,67 @@
+"""A pack: a plan with all that it needs, for a machine that has only Python, torch, numpy and the engines."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from pathlib import Path
+
+from sparsebench.cache.staging import stage_station
+from sparsebench.common.errors import InputError
+from sparsebench.common.files import whole_file
+from sparsebench.common.stored import now_after
+from sparsebench.results import store
+from sparsebench.run.measure import earlier_records, entrant, job_task
+from sparsebench.run.plan import Plan
+from sparsebench.station.offline import CONTENTS
+from sparsebench.targets.connection import cached_name, files_of, post
+
+MAIN = '''"""Run this folder with the interpreter that has the engines: python3 FOLDER"""
+
+import argparse
+import sys
+from pathlib import Path
+
+root = Path(__file__).resolve().parent
+sys.path[0] = str(root / {code!r})
+from sparsebench.station.offline import main
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--again", action="store_true", help="measure again, and add a record to the stored ones")
+main(root, parser.parse_args().again)
+'''
+
+
+def check_folder(folder: Path) -> None:
+    """An earlier pack may be written over, since its results stay."""
+    if folder.exists() and not (folder / CONTENTS).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} holds something other than a pack; choose another --output")
+
+
+def write_pack(plan: Plan, folder: Path) -> None:
+    def ship(path: Path) -> str:
+        for file in files_of(path):
+            (folder / cached_name(file)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, folder / cached_name(file))
+        return cached_name(path)
+
+    if plan.jobs[0].map:
+        raise InputError("a pack times single frames; a suite with a map needs `sparsebench run`")
+    for engine in plan.jobs[0].engines:
+        if engine.python is None:
+            raise InputError(f"{engine.name} cannot be packed. {engine.instructions}")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / CONTENTS).touch()  # so that an interrupted pack is known for one
+    jobs = [
+        job_task(job, [entrant(job, engine, Path(str(engine.python)), ship) for engine in job.engines], "", ship)
+        for job in plan.jobs
+    ]
+    contents = {
+        "post": {**post(plan.jobs[0].target), "root": ""},
+        "jobs": jobs,
+        "created": now_after(record.created for job in plan.jobs for record in earlier_records(job)).isoformat(),
+        "folders": [str(store.folder(job.target.name, job.workload.name)) for job in plan.jobs],
+    }
+    with whole_file(folder / CONTENTS) as file:
+        file.write(json.dumps(contents).encode())
+    (folder / "__main__.py").write_text(MAIN.format(code=ship(stage_station())))

@@ -1,0 +1,1 @@
+"""The sensors of the machines that we know."""

@@ -1,0 +1,1 @@
+"""Reaching a machine, and the environments and workers on it."""

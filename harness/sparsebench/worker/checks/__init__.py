@@ -1,0 +1,1 @@
+"""Whether an engine is right, and where it is not."""

@@ -1,0 +1,1 @@
+"""A backbone with its weights, bound to an engine."""

@@ -1,0 +1,1 @@
+"""Measurements that disturb timing, and so have passes of their own."""

@@ -1,0 +1,104 @@
+"""Memory, read from the kernel and the device, so that what an engine allocates outside torch counts too.
+
+It is measured in a process of its own, in which the C library hands freed blocks straight back.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import itertools
+import statistics
+
+import torch
+
+from sparsebench.common import system
+from sparsebench.common.frame import Frame, thinned
+from sparsebench.worker.clocks import now_ms
+from sparsebench.worker.model.network import Network
+
+MB = 1e6
+FEWEST_GROWTH_FRAMES, MOST_GROWTH_FRAMES = 8, 40
+
+
+class HostMemory:
+    def settle(self) -> None:
+        """After the first pass."""
+
+    def held(self) -> int:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
+        status = system.own_counts()
+        return status["RssAnon"] + status["RssShmem"]
+
+    def reset_peak(self) -> None:
+        system.reset_peak()
+
+    def peak(self) -> int:
+        """Without the pages of shared libraries, which are code and not data."""
+        status = system.own_counts()
+        return status["VmHWM"] - status["RssFile"]
+
+    def totals_mb(self) -> dict[str, float]:
+        return {"process_mb": system.peak_mb()}
+
+
+class CudaMemory(HostMemory):
+    def __init__(self) -> None:
+        self.unified = bool(torch.cuda.get_device_properties(0).is_integrated)
+        self.loaded = torch.cuda.memory_allocated()
+
+    def _outside_torch(self) -> int:
+        """Unified memory moves with the page cache and every program on the board, so there it cannot be told."""
+        torch.cuda.synchronize()
+        free, total = torch.cuda.mem_get_info()
+        return 0 if self.unified else total - free - torch.cuda.memory_reserved()
+
+    def settle(self) -> None:
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()  # of the tuner's trials
+
+    def held(self) -> int:
+        gc.collect()
+        return torch.cuda.memory_allocated() + self._outside_torch()
+
+    def reset_peak(self) -> None:
+        super().reset_peak()
+        torch.cuda.reset_peak_memory_stats()
+
+    def peak(self) -> int:
+        self.torch_peak = torch.cuda.max_memory_allocated()
+        return self.torch_peak + self._outside_torch()
+
+    def totals_mb(self) -> dict[str, float]:
+        host = super().totals_mb()
+        certain_mb = max(torch.cuda.memory_reserved() / MB, host["process_mb"] * self.unified)
+        return {**host, "torch_peak_mb": (self.torch_peak - self.loaded) / MB, "certain_mb": certain_mb}
+
+
+def measure(network: Network, frame: Frame, budget_s: float, insist: bool) -> dict[str, float | None]:
+    """Call it before any pass. With `insist`, growth is measured even where the budget is too short for it."""
+    device, uploaded = network.adapter.device, network.upload(frame)
+    meter = CudaMemory() if device.type == "cuda" else HostMemory()
+    loaded = meter.held()
+    for _ in range(2 if device.type == "cuda" else 1):  # there the first is mostly compiling and tuning
+        start = now_ms(device)
+        network.run(uploaded)
+        affordable = int(budget_s * 1e3 / (now_ms(device) - start))
+    meter.settle()
+    peaks = []
+    for _ in range(3 if affordable >= 3 else 1):
+        meter.held()
+        meter.reset_peak()
+        network.run(uploaded)
+        peaks.append(meter.peak() - loaded)
+    figures: dict[str, float | None] = {"peak_mb": max(statistics.median(peaks), 0) / MB, **meter.totals_mb()}
+    if insist or affordable >= FEWEST_GROWTH_FRAMES:
+        held = []
+        for seed in range(min(max(affordable, FEWEST_GROWTH_FRAMES), MOST_GROWTH_FRAMES)):
+            network.run(network.upload(thinned(frame, seed)))
+            held.append(meter.held())
+        # The median of all slopes ignores a cache that fills once.
+        slopes = [(held[j] - held[i]) / (j - i) for i, j in itertools.combinations(range(len(held)), 2)]
+        figures.update(growth_mb_per_frame=statistics.median(slopes) / MB, growth_frames=len(held))
+    return figures

@@ -1,0 +1,122 @@
+"""Where a pass's time goes. Each probe disturbs timing, so each has a pass of its own."""
+
+from __future__ import annotations
+
+import math
+from contextlib import contextmanager
+from typing import Any, Iterator
+
+import torch
+
+from sparsebench.worker.adapter import Adapter
+from sparsebench.worker.clocks import MapClock, now_ms
+from sparsebench.worker.geometry import Layer
+from sparsebench.worker.layers import SparseConv, Unit
+from sparsebench.worker.model.network import DeviceFrame, Network
+from sparsebench.worker.point_layers import PointConv
+from sparsebench.worker.tensor import SparseTensor
+
+
+def kernel_maps(network: Network, frame: DeviceFrame) -> dict[str, Any] | None:
+    """Kernel-map time under the name of the layer that spent it, and the number of maps."""
+    clock = MapClock(network.adapter.device)
+    watch = network.adapter.watch_maps(clock)
+    if watch is None:
+        return None
+    by_layer: dict[str, float] = {}
+
+    def book(name: str) -> None:
+        if clock.ms:
+            by_layer[name], clock.ms = by_layer.get(name, 0.0) + clock.ms, 0.0
+
+    with watch, network.watching(lambda unit, *_: book(unit.name), before=lambda *_: book("(input)")):
+        network.adapter.clock = clock
+        network.run(frame)
+        network.adapter.clock = None
+    return {"maps": clock.maps, "by_layer_ms": by_layer}
+
+
+def layer_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
+    """Each unit's time, its kernel map included, and under "(other)" all that lies between units.
+
+    In a backward pass, a unit's time runs from the arrival of its output's gradient to the arrival of the next.
+    """
+    device = network.adapter.device
+    times: dict[str, float] = {}
+    arrivals: list[tuple[str, float]] = []
+
+    def before(unit: Unit, _: object) -> None:
+        times[unit.name] = times.get(unit.name, 0.0) - now_ms(device)
+
+    def after(unit: Unit, _: object, output: Any) -> None:
+        times[unit.name] += now_ms(device)
+        if (values := getattr(output, "feats", output)).requires_grad:
+            values.register_hook(lambda _: arrivals.append((unit.name, now_ms(device))))
+
+    with network.watching(after, before):
+        start = now_ms(device)
+        outputs = network.run(frame)
+        total = now_ms(device) - start
+    del outputs
+    for (name, begun), (_, ended) in zip(arrivals, [*arrivals[1:], ("", start + total)]):
+        times[name] += ended - begun
+    return {**times, "(other)": total - sum(times.values())}
+
+
+@contextmanager
+def watching_strides(network: Network) -> Iterator[list[int]]:
+    """Collects the strides of the levels that passes reach."""
+    strides = [1]
+
+    def note(unit: Unit, inputs: tuple[Any, ...], result: Any) -> None:
+        if isinstance(result, SparseTensor):
+            strides.extend(result.level.stride)
+        elif isinstance(unit, PointConv):
+            strides.append(inputs[1].search.queries.stride)
+
+    with network.watching(note):
+        yield strides
+
+
+def run_and_count(network: Network, frame: DeviceFrame) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Run the oracle, and count each unit's output sites, input-output pairs and useful FLOPs."""
+    layers = []
+
+    def count(unit: Unit, inputs: tuple[Any, ...], output: Any) -> None:
+        if isinstance(unit, SparseConv):
+            kind, sites = str(unit.geometry), len(output.feats)
+            pairs = _pairs(network.adapter, unit, inputs[0], output)
+        elif isinstance(unit, PointConv):
+            kind, sites = f"{'deformed' if inputs[2:] else 'rigid'} k{unit.kernel[0]}", len(output)
+            pairs = sites * unit.kernel[0]  # neighbours are summed for each kernel point before they meet its weights
+        else:
+            kind, sites = "dense" if unit.kernel else "linear", output.numel() // unit.out_channels
+            pairs = sites * math.prod(unit.kernel)
+        channels = {"in_channels": unit.in_channels, "out_channels": unit.out_channels}
+        layers.append({"name": unit.name, "kind": kind, "sites": sites, "pairs": pairs, **channels})
+
+    with network.watching(count):
+        return network.run(frame), layers
+
+
+def _pairs(oracle: Adapter, unit: SparseConv, x: Any, y: Any) -> int:
+    """Convolving ones with ones counts the pairs."""
+    ones = x.feats.new_ones
+    layer = Layer(unit.name, unit.geometry, ones((1, 1, *unit.kernel)), None, False)
+    counts = oracle.convolution(layer)(oracle.with_feats(x.data, ones((len(x.feats), 1))), x.level, y.level)
+    return int(oracle.feats(counts).sum())
+
+
+@torch.no_grad()
+def dense_gflops(adapter: Adapter) -> float:
+    """The best dense rate that torch reaches here, in this precision and with these threads."""
+    side = 256 if adapter.device.type == "cuda" else 32
+    image = torch.ones((1, 256, side, side), device=adapter.device, dtype=adapter.dtype)
+    weight = image.new_ones((256, 256, 3, 3))
+    matrix, rows = weight.flatten(1), image.new_ones((2304, side * side))
+    best_ms = math.inf
+    for work in (lambda: torch.conv2d(image, weight, padding=1), lambda: matrix @ rows) * 4:
+        start = now_ms(adapter.device)
+        work()
+        best_ms = min(best_ms, now_ms(adapter.device) - start)
+    return 2 * weight.numel() * side * side / best_ms / 1e6
