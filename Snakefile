@@ -13,10 +13,10 @@ from sparsebench.run.workflow import from_config
 min_version("9.0")
 
 # A number of --jobs means a cluster. Its jobs read this file again.
-agenda = from_config(config, queued=workflow.resource_settings.nodes is not None or not workflow.is_main_process)
+pending = from_config(config, queued=workflow.resource_settings.nodes is not None or not workflow.is_main_process)
 RUN = f"{WORK}/{{run}}"
-STEP = [sys.executable, "-P", "-m", "sparsebench.run.steps"]
-DOWNLOADED = [f"{RUN}/download"] * agenda.queued
+STEP = [sys.executable, "-P", "-m", "sparsebench.run.rules"]
+DOWNLOADED = [f"{RUN}/download"] * pending.queued
 
 
 def each(step, numbers):
@@ -27,12 +27,12 @@ localrules: all, plan, download, frames, report
 
 
 rule all:
-    input: agenda.goal()
+    input: pending.goal()
 
 
 rule plan:
     output: f"{RUN}/plan.json"
-    params: request=lambda _: agenda.request
+    params: request=lambda _: pending.request
     shell: "{STEP:q} plan {wildcards.run} {params.request:q}"
 
 
@@ -46,7 +46,7 @@ rule download:
 rule environment:
     input: rules.plan.output, DOWNLOADED
     output: f"{RUN}/environment/{{engine}}"
-    resources: gpu=agenda.gpus
+    resources: gpu=pending.gpus
     shell: "{STEP:q} environment {wildcards.run} {wildcards.engine}"
 
 
@@ -59,30 +59,30 @@ rule frames:
 rule reference:
     input: rules.frames.output, DOWNLOADED
     output: touch(f"{RUN}/reference/{{job}}")
-    threads: max(1, workflow.cores // max(1, len(agenda.pending)))
+    threads: max(1, workflow.cores // max(1, len(pending.jobs)))
     shell: "{STEP:q} reference {wildcards.run} {wildcards.job} {threads}"
 
 
 # It takes every core, so no job runs beside it. The step also locks the machine, which holds against
 # --resources, --set-threads and other invocations.
 rule measure:
-    input: each("environment", agenda.engines), each("reference", agenda.pending)
+    input: each("environment", pending.engines), each("reference", pending.jobs)
     output: f"{RUN}/measure/{{job}}"
     threads: workflow.cores
-    resources: gpu=agenda.gpus
+    resources: gpu=pending.gpus
     shell: "{STEP:q} measure {wildcards.run} {wildcards.job}"
 
 
 rule report:
-    input: rules.plan.output, each("measure", agenda.pending)
+    input: rules.plan.output, each("measure", pending.jobs)
     output: touch(f"{RUN}/report")
     shell: "{STEP:q} report {wildcards.run}"
 
 
 onsuccess:
-    if not agenda.driven:
-        agenda.tidy()
+    if not pending.driven:
+        pending.tidy()
 
 onerror:
-    if not agenda.driven:
-        agenda.tidy()
+    if not pending.driven:
+        pending.tidy()

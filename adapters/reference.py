@@ -19,7 +19,7 @@ from sparsebench.worker.point_adapter import ConvolvePoints, PointAdapter, Point
 class Reference(PointAdapter):
     """Its tensor is the feature matrix alone; sites and kernel maps are kept on the level."""
 
-    points_only: ClassVar = False
+    offers: ClassVar = ("voxels", "points")
     trains_on: ClassVar = ("cpu", "cuda")
     precisions: ClassVar = {
         "cpu": ("fp64", "fp32", "fp16", "bf16"),

@@ -18,7 +18,7 @@ import torch
 
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, compare
-from sparsebench.common.task import EngineTask, NetworkTask
+from sparsebench.common.specs import EngineSpec, NetworkSpec
 from sparsebench.worker.layers import units
 from sparsebench.worker.model.network import Network, start_engine, to_arrays
 from sparsebench.worker.model.plugins import build_backbone
@@ -162,10 +162,10 @@ PARTS = ("conv1", "conv2", "downsample.0")
 
 @torch.no_grad()
 def main(case):
-    adapter, layers = start_engine(EngineTask(case["adapter"])), {}
+    adapter, layers = start_engine(EngineSpec(case["adapter"])), {}
     bind = adapter.unit
     adapter.unit = lambda layer: bind(layers.setdefault(layer.name, layer))
-    backbone = build_backbone(NetworkTask(**case["network"]))
+    backbone = build_backbone(NetworkSpec(**case["network"]))
     seed_weights(backbone)
     network = Network(backbone, adapter)
     assert len(layers) == len(units(backbone))

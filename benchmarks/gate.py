@@ -23,14 +23,14 @@ from typing import Any
 import numpy as np
 from pyperf._utils import is_significant
 from scipy.stats import mannwhitneyu
+from sparsebench.run.measure import prepare
 from trials import HERE, Trials
 
 from sparsebench.cache.staging import stage
-from sparsebench.common.task import EngineTask
+from sparsebench.common.specs import EngineSpec
 from sparsebench.config.request import Request
-from sparsebench.run.measure import prepare
 from sparsebench.run.plan import make_plan
-from sparsebench.targets.environments.build import ensure_python
+from sparsebench.targets.builds import ensure_python
 
 WORKLOAD = ("--workload", "minkloc3d")
 
@@ -124,7 +124,7 @@ def pyperf(trials: Trials) -> None:
             [sys.executable, "-m", "pip", "install", "-q", "--target", "pyperf-package", "pyperf"], check=True
         )
 
-    def side(task: EngineTask, plugin: tuple[str, str], output: Path) -> None:
+    def side(task: EngineSpec, plugin: tuple[str, str], output: Path) -> None:
         paths = [stage(plugin, job.workload.plugin), Path("pyperf-package").resolve()]
         case = {"engine": vars(task), "network": vars(setup.network), "frames": list(map(str, setup.frames.paths))}
         variables = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "OMP_NUM_THREADS": "1", "CASE": repr(case)}

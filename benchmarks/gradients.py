@@ -8,10 +8,11 @@ from __future__ import annotations
 import sys
 from dataclasses import asdict
 
-from sparsebench.common.task import ORACLE, EngineTask
+from sparsebench.run.measure import prepare
+
+from sparsebench.common.specs import ORACLE, EngineSpec
 from sparsebench.config.engine import load_engine
 from sparsebench.config.request import Request
-from sparsebench.run.measure import prepare
 from sparsebench.run.oracle import oracle_python
 from sparsebench.run.plan import make_plan
 from sparsebench.targets.workers import Worker
@@ -23,7 +24,7 @@ def main(suite: str = "quick", *precisions: str) -> None:
         setup = prepare(job)
         files = {"frames": list(map(str, setup.frames.paths)), "references": list(map(str, setup.references.paths))}
         for precision in precisions or ("fp32", "fp16"):
-            task = EngineTask(ORACLE, precision=precision)
+            task = EngineSpec(ORACLE, precision=precision)
             with Worker(oracle_python(), load_engine(ORACLE, job.target), task, job.workload.plugin) as worker:
                 worker.receive()
                 worker.call("load", network=asdict(setup.network))

@@ -17,7 +17,7 @@ from contextlib import suppress
 
 import psutil
 
-from sparsebench.results.tiled_records import MapRecord
+from sparsebench.results.tiled_records import TiledRecord
 
 ENGINE = sys.argv[1] if sys.argv[1:] else "native"
 SIZES = 1_000_000, 3_000_000, 10_000_000
@@ -41,7 +41,7 @@ def run(folder, points, kill_after_s=math.inf):
     printed = process.communicate()[0]
     if process.returncode:
         sys.exit(f"the run failed: {printed.decode()}")
-    record = MapRecord(**json.loads(printed))
+    record = TiledRecord(**json.loads(printed))
     case = record.cases[0]
     print(
         f"{points:,} points: {record.points_per_s(case):,.0f} points/s "

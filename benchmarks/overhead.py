@@ -21,9 +21,9 @@ from sparsebench.config.engine import Engine
 from sparsebench.config.request import Request
 from sparsebench.inputs.frames import ensure_frames
 from sparsebench.results.analysis import stats
-from sparsebench.run.oracle import network_task
+from sparsebench.run.oracle import network_spec
 from sparsebench.run.plan import Job, make_plan
-from sparsebench.targets.environments.build import ensure_python
+from sparsebench.targets.builds import ensure_python
 
 PROCESSES, SECONDS = 4, 5
 
@@ -32,7 +32,7 @@ def one_process(job: Job, engine: Engine) -> dict[str, Any]:
     case = {
         "adapter": engine.adapter,
         "workload": job.workload.name,
-        "network": vars(network_task(job.workload, None)),
+        "network": vars(network_spec(job.workload, None)),
         "frames": list(map(str, ensure_frames(job.workload, job.source).paths)),
         "seconds": SECONDS,
     }

@@ -17,14 +17,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from sparsebench.run.measure import prepare
 from trials import Trials
 
 from sparsebench import host
 from sparsebench.config.request import Request
-from sparsebench.run.measure import prepare
 from sparsebench.run.plan import make_plan
 from sparsebench.station.resources import QuietCore
-from sparsebench.targets.environments.build import ensure_python
+from sparsebench.targets.builds import ensure_python
 from sparsebench.targets.workers import Worker
 
 TURNS = 8

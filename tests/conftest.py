@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sparsebench.common.task import PLUGIN_PACKAGE
+from sparsebench.common.specs import PLUGIN_PACKAGE
 from sparsebench.results import store
 
 ROOT = Path(__file__).parents[1]

@@ -8,7 +8,7 @@ import torch
 
 from sparsebench.common.frame import batch
 from sparsebench.common.parity import TOLERANCES, compare
-from sparsebench.common.task import EngineTask, NetworkTask
+from sparsebench.common.specs import EngineSpec, NetworkSpec
 from sparsebench.common.voxels import voxelise
 from sparsebench.config.request import Request
 from sparsebench.config.workload import load_workload
@@ -22,13 +22,13 @@ QUICK = {job.workload.name: job for job in make_plan(Request()).jobs}
 
 
 def seeded(workload):
-    backbone = build_backbone(NetworkTask(workload.backbone, workload.network, asdict(workload.voxels)))
+    backbone = build_backbone(NetworkSpec(workload.backbone, workload.network, asdict(workload.voxels)))
     seed_weights(backbone)
     return backbone
 
 
 def on_reference(workload, precision="fp32"):
-    return Network(seeded(workload), start_engine(EngineTask("reference", precision=precision)))
+    return Network(seeded(workload), start_engine(EngineSpec("reference", precision=precision)))
 
 
 def frame_of(job, sample=0):

@@ -12,7 +12,7 @@ from scipy.spatial import ConvexHull, HalfspaceIntersection
 from sparsebench.common import agreement
 from sparsebench.common.errors import InputError
 from sparsebench.common.parity import TOLERANCES, compare
-from sparsebench.common.task import PLUGIN_PACKAGE, NetworkTask
+from sparsebench.common.specs import PLUGIN_PACKAGE, NetworkSpec
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.config.workload import load_workload
 from sparsebench.worker.model.plugins import build_backbone
@@ -137,4 +137,4 @@ def test_a_box_agrees_once_in_its_own_frame_and_no_boxes_are_no_evidence():
 def test_a_detector_that_cannot_be_built_says_why(name, options, voxels, message):
     workload = load_workload(f"{name}-detector")
     with pytest.raises(InputError, match=message):
-        build_backbone(NetworkTask(workload.backbone, options, asdict(replace(workload.voxels, **voxels))))
+        build_backbone(NetworkSpec(workload.backbone, options, asdict(replace(workload.voxels, **voxels))))

@@ -23,7 +23,7 @@ import torch
 from conftest import ROOT
 from golden.golden_weights import make_state_dict
 from sparsebench.common.errors import InputError
-from sparsebench.common.task import NetworkTask
+from sparsebench.common.specs import NetworkSpec
 from sparsebench.config.workload import load_workload
 from sparsebench.worker.model.checkpoint import _entries, convert
 from sparsebench.worker.model.plugins import build_backbone
@@ -42,7 +42,7 @@ def under(prefix, state):
 def built(name, network=None, from_points=False):
     workload = load_workload(name)
     return build_backbone(
-        NetworkTask(workload.backbone, network or workload.network, asdict(workload.voxels), None, from_points)
+        NetworkSpec(workload.backbone, network or workload.network, asdict(workload.voxels), None, from_points)
     )
 
 

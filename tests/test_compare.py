@@ -6,7 +6,7 @@ from sparsebench.config.request import Request
 from sparsebench.run import measure as jobs
 from sparsebench.run.plan import make_plan
 from sparsebench.station import scheduler as schedule
-from sparsebench.targets.environments.probe import ensure_environment
+from sparsebench.targets.environments import ensure_environment
 
 BRIEFLY = ["--suite", "brief", "--max-processes", 4]
 

@@ -20,7 +20,7 @@ from sparsebench.inputs.frames import voxelise_sample
 from sparsebench.inputs.source import find_source
 from sparsebench.results.analysis.limits import Limits, objections
 from sparsebench.run.plan import make_plan, with_flags
-from sparsebench.tiling.source import find_map
+from sparsebench.tiling.source import find_cloud
 
 RANDOM = np.random.default_rng(0)
 COUNT = 400
@@ -159,9 +159,9 @@ def test_a_users_data_set_extends_ours_and_its_content_is_part_of_the_input(here
     close(feats("nuscenes", scan=save(here, "0.pcd.bin", BYTES, RINGS)), BYTES)
 
     chosen = workload("nuscenes", scan=scan, dataset="workloads/datasets/rig.yaml")
-    before = find_source(chosen, 1, 1).content, find_map(chosen.input, 0).content
+    before = find_source(chosen, 1, 1).content, find_cloud(chosen.input, 0).content
     here.write("workloads/datasets/rig.yaml", rig | {"unit": "mm"})
-    assert not {find_source(chosen, 1, 1).content, find_map(chosen.input, 0).content} & set(before)
+    assert not {find_source(chosen, 1, 1).content, find_cloud(chosen.input, 0).content} & set(before)
 
 
 @pytest.mark.parametrize(

@@ -6,19 +6,19 @@ from dataclasses import asdict
 
 import pynvml
 import pytest
+from sparsebench.run.measure import entrant, job_task
 
 from made_up_devices import A100, NO_PERMISSION, NOT_SUPPORTED, Gpu, Nvml, jetson
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Host, Record
 from sparsebench.config.request import Request
 from sparsebench.config.target import load_target
-from sparsebench.run.measure import entrant, job_task
 from sparsebench.run.plan import make_plan
 from sparsebench.station import machine
 from sparsebench.station.devices.sensors import Reading, mean_power_w
 from sparsebench.station.service import Station
 from sparsebench.targets.connection import post
-from sparsebench.targets.environments.probe import ensure_environment
+from sparsebench.targets.environments import ensure_environment
 
 
 @pytest.fixture(autouse=True)

@@ -9,15 +9,15 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from sparsebench.run.preflight import conformance
 
 from made_up_devices import Gpu, Nvml
+from sparsebench.common.errors import EngineFailed, Unavailable
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import load_target
 from sparsebench.run.oracle import oracle_python
-from sparsebench.run.preflight import conformance
-from sparsebench.targets.environments.build import Unavailable, ensure_python
-from sparsebench.targets.environments.probe import ensure_environment, existing_stack
-from sparsebench.targets.workers import WorkerFailed
+from sparsebench.targets.builds import ensure_python
+from sparsebench.targets.environments import ensure_environment, existing_stack
 
 CPU = load_target("cpu")
 
@@ -81,7 +81,7 @@ def test_a_missing_compiler_or_blas_is_named_with_the_command_that_mends_it(here
     monkeypatch.setenv("SPARSEBENCH_CACHE", str(tmp_path / "cache"))
     with pytest.raises(Unavailable, match=re.escape(fix)):
         ensure_python(load_engine("minkowski", CPU), CPU)
-    assert not (tmp_path / "cache").exists()
+    assert not (tmp_path / "cache" / "envs").exists()
 
 
 def test_a_requirement_that_pip_cannot_meet_makes_the_engine_unavailable(here):
@@ -145,7 +145,7 @@ def test_a_cuda_environment_builds_and_imports_and_says_when_it_has_no_device(sp
 
     assert subprocess.check_output([environment.python, "-c", script], cwd="/", text=True).split() == ["False", "True"]
     assert environment.stack.engine_version == spec.partition("@")[2]
-    with pytest.raises(WorkerFailed, match=r"built for CUDA 12\.6, cannot open the device"):
+    with pytest.raises(EngineFailed, match=r"built for CUDA 12\.6, cannot open the device"):
         next(conformance(engine, environment, target, "fp32", 1))
 
 

@@ -7,19 +7,19 @@ import laspy
 import numpy as np
 import pytest
 from plyfile import PlyData
+from sparsebench.tiling.job import MapJob, map_job
 
 from sparsebench.cache.locations import cache_dir
 from sparsebench.common.errors import InputError
 from sparsebench.config.request import Request
 from sparsebench.config.target import load_target
-from sparsebench.config.tiling import MapSettings
+from sparsebench.config.tiling import TileSettings
 from sparsebench.config.workload import load_workload
 from sparsebench.results import store
-from sparsebench.results.tiled_records import MapRecord
+from sparsebench.results.tiled_records import TiledRecord
 from sparsebench.run.plan import make_plan
-from sparsebench.simulator.town import simulate_map
+from sparsebench.simulator.town import simulate_town
 from sparsebench.tiling import labels
-from sparsebench.tiling.job import MapJob, map_job
 from sparsebench.tiling.measure import Measurement
 from sparsebench.tiling.tiles import Tiling, aligned_tiling, around
 
@@ -33,11 +33,11 @@ def terrain(count=6000, seed=0):
 
 
 def segment(project, *flags, workload="tiny-unet", code=0):
-    return MapRecord(**project.json("map", workload, *flags, code=code))
+    return TiledRecord(**project.json("map", workload, *flags, code=code))
 
 
 def stored(project):
-    return store.load_as(MapRecord, (project.path / "results").rglob("*.jsonl"))
+    return store.load_as(TiledRecord, (project.path / "results").rglob("*.jsonl"))
 
 
 def test_with_a_halo_beyond_the_networks_reach_tiles_give_the_scores_of_one_pass(project):
@@ -150,7 +150,7 @@ def test_tiles_are_not_used_again_once_the_input_weights_or_settings_change(here
     def identity(changes=None, tile=8, threads=1, **settings):
         given = {"extends": "tiny-unet", "input": {"scans": ["map.bin"]}, "checkpoint": {"path": "unet.pth"}}
         workload, cpu = load_workload(given).overridden(changes or {}, "test"), load_target("cpu")
-        return Measurement(MapJob("", workload, [], cpu, "fp32", threads, MapSettings(**settings))).identity(tile)
+        return Measurement(MapJob("", workload, [], cpu, "fp32", threads, TileSettings(**settings))).identity(tile)
 
     here.write("map.bin", terrain(99).tobytes())
     here.write("unet.pth", b"first")
@@ -250,7 +250,7 @@ def test_a_network_on_points_runs_in_tiles_that_follow_its_coarsest_grid(project
 
 
 def test_a_simulated_map_has_the_points_asked_for_and_holds_every_smaller_one():
-    small, large = ([part.xyz for part in simulate_map(points)] for points in (5000, 1_200_000))
+    small, large = ([part.xyz for part in simulate_town(points)] for points in (5000, 1_200_000))
     assert (sum(map(len, small)), sum(map(len, large)), len(large)) == (5000, 1_200_000, 2)
     np.testing.assert_array_equal(small[0], large[0][:5000])
     assert large[0][:, 0].max() < large[1][:, 0].min()

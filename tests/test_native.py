@@ -10,7 +10,7 @@ from conftest import ROOT
 from sparsebench.common.parity import TOLERANCES, compare
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import load_target
-from sparsebench.targets.environments.build import ensure_python
+from sparsebench.targets.builds import ensure_python
 from sparsebench.worker.checks.conformance import CASES
 
 # Odd widths, in several panels with a part of one left over, on enough sites for several blocks.

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from sparsebench.common.errors import InputError
-from sparsebench.common.task import EngineTask, NetworkTask
+from sparsebench.common.specs import EngineSpec, NetworkSpec
 from sparsebench.config.workload import load_workload
 from sparsebench.inputs.frames import voxelise_sample
 from sparsebench.inputs.source import find_source
@@ -132,7 +132,7 @@ def configured(here):
 
 
 def built(workload):
-    return build_backbone(NetworkTask(workload.backbone, workload.network, asdict(workload.voxels)))
+    return build_backbone(NetworkSpec(workload.backbone, workload.network, asdict(workload.voxels)))
 
 
 def frame_of(workload, scans, **source):
@@ -272,7 +272,7 @@ def test_a_configured_detector_runs_from_points_to_boxes(configured, family):
     np.save("scan.npy", waymo_points(200))
     detector = built(workload)
     seed_weights(detector)
-    network = Network(detector, start_engine(EngineTask("reference")))
+    network = Network(detector, start_engine(EngineSpec("reference")))
     found = to_arrays(network.run(network.upload(frame_of(workload, ["scan.npy"]))))["objects.boxes"]
     assert len(found) > 3 and np.isfinite(found).all()
     assert set(found[:, 1]) <= {0, 1, 2} and (np.diff(found[:, 2]) <= 0).all()

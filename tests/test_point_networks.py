@@ -12,7 +12,7 @@ from golden.point_weights import make_state_dict
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, compare
-from sparsebench.common.task import EngineTask, NetworkTask
+from sparsebench.common.specs import EngineSpec, NetworkSpec
 from sparsebench.config.workload import load_workload
 from sparsebench.worker.checks import diagnosis, point_conformance
 from sparsebench.worker.model.network import Network, start_engine, to_arrays
@@ -25,7 +25,7 @@ SMALL = {"extends": "kpfcnn-deformable", "network": {"width": 8}, "input": {"max
 
 def task_of(entry):
     workload = load_workload(entry)
-    return NetworkTask(workload.backbone, workload.network, asdict(workload.voxels))
+    return NetworkSpec(workload.backbone, workload.network, asdict(workload.voxels))
 
 
 def built(entry):
@@ -35,7 +35,7 @@ def built(entry):
 def bound(entry, adapter="kdtree", precision="fp32"):
     backbone = built(entry)
     seed_weights(backbone)
-    return Network(backbone, start_engine(EngineTask(adapter, precision=precision)))
+    return Network(backbone, start_engine(EngineSpec(adapter, precision=precision)))
 
 
 def golden_frame():
@@ -56,7 +56,7 @@ def test_the_parameter_counts_are_the_authors(name, trainable, fixed):
 @pytest.mark.parametrize(("adapter", "precision"), [("reference", "fp64"), ("kdtree", "fp32")])
 @pytest.mark.parametrize("case", point_conformance.CASES)
 def test_each_layer_matches_its_formula_over_all_pairs(case, adapter, precision):
-    parity = point_conformance.check(case, start_engine(EngineTask(adapter, precision=precision)))
+    parity = point_conformance.check(case, start_engine(EngineSpec(adapter, precision=precision)))
     assert parity.fault is None, parity.detail
 
 

@@ -13,7 +13,7 @@ from sparsebench.cli import app
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Memory, Telemetry
 from sparsebench.results import store
-from sparsebench.results.tiled_records import MapCase, MapFacts, MapRecord, MapWorkload
+from sparsebench.results.tiled_records import CloudFacts, TiledCase, TiledRecord, TiledWorkload
 
 BEFORE, AFTER = Path("before"), Path("after")
 STEADY = (0.999, 1, 1.001)
@@ -235,15 +235,15 @@ def test_a_linked_folder_is_part_of_its_run():
 
 def test_a_map_in_the_baseline_is_named_unless_a_flag_leaves_it_out():
     made = record(ok("a"))
-    tiled = MapRecord(
+    tiled = TiledRecord(
         **made.model_dump(exclude={"workload", "cases"}),
-        workload=MapWorkload(name="segmenter", weights=None, digest="d"),
-        map=MapFacts(name="town", digest="d", simulated=True, points=9, tiles=1, notes=[]),
+        workload=TiledWorkload(name="segmenter", weights=None, digest="d"),
+        map=CloudFacts(name="town", digest="d", simulated=True, points=9, tiles=1, notes=[]),
         voxel_m=0.1,
         tile_m=50,
         halo_m=5,
         local_xy=True,
-        cases=[MapCase(engine="a")],
+        cases=[TiledCase(engine="a")],
     )
     store.add(made)
     store.add(tiled)

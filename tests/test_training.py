@@ -10,7 +10,7 @@ from conftest import slow_engine
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import GRADIENT, STEP_TOLERANCES, compare
-from sparsebench.common.task import EngineTask, NetworkTask
+from sparsebench.common.specs import EngineSpec, NetworkSpec
 from sparsebench.config.request import Request
 from sparsebench.config.workload import load_workload
 from sparsebench.inputs.frames import voxelise_sample
@@ -37,11 +37,11 @@ SMALL = {
 
 
 def task_of(workload):
-    return NetworkTask(workload.backbone, workload.network, asdict(workload.voxels), training=True)
+    return NetworkSpec(workload.backbone, workload.network, asdict(workload.voxels), training=True)
 
 
 def stepping(workload, precision="fp64", adapter="reference", **settings):
-    network = training.bound(task_of(workload), start_engine(EngineTask(adapter, settings, precision=precision)))
+    network = training.bound(task_of(workload), start_engine(EngineSpec(adapter, settings, precision=precision)))
     return network, network.upload(voxelise_sample(find_source(workload, 1, 1).samples[0], workload)[1].frame)
 
 
@@ -72,7 +72,7 @@ def test_the_oracles_gradients_are_the_slope_of_its_loss(name):
             for value, twin in zip(weights.get(key) or [backbone.get_parameter(key)], group, strict=True):
                 value.data += distance * gradients[twin]
         outputs = step(
-            training.TrainingNetwork(backbone, start_engine(EngineTask("reference", precision="fp64"))), frame
+            training.TrainingNetwork(backbone, start_engine(EngineSpec("reference", precision="fp64"))), frame
         )
         values = [array for key, array in outputs.items() if not key.endswith((".coords", GRADIENT))]
         return sum(np.logaddexp(0, array).sum() / np.sqrt(array.size) for array in values)
@@ -100,7 +100,7 @@ def test_a_step_is_that_of_torchs_own_dense_modules_on_a_full_grid():
     dense = norm(conv(torch.tensor(feats).T.reshape(1, 3, 4, 4, 4))).relu()
     (torch.nn.functional.softplus(dense).sum() / dense.numel() ** 0.5).backward()
 
-    network = training.TrainingNetwork(backbone, start_engine(EngineTask("reference", precision="fp64")))
+    network = training.TrainingNetwork(backbone, start_engine(EngineSpec("reference", precision="fp64")))
     found = step(network, network.upload(Frame(np.argwhere(np.ones((1, 4, 4, 4))), feats)))
     np.testing.assert_allclose(found["out.feats"], dense.detach().reshape(3, -1).T, atol=1e-12)
     np.testing.assert_allclose(found["subm (weight).gradient"], conv.weight.grad.flatten(), atol=1e-12)

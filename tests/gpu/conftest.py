@@ -6,14 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+from sparsebench.station.tasks import OWN_PYTHON
 
-from sparsebench.common.task import ORACLE, PLUGIN_PACKAGE, EngineTask
+from sparsebench.common.errors import EngineFailed
+from sparsebench.common.specs import ORACLE, PLUGIN_PACKAGE, EngineSpec
 from sparsebench.station import machine
-from sparsebench.station.child import WorkerFailed
 from sparsebench.station.devices import jetson
 from sparsebench.station.devices.sensors import Sensors
 from sparsebench.station.service import Station
-from sparsebench.station.tasks import OWN_PYTHON
 from sparsebench.worker.model.device import check_cuda
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -61,7 +61,7 @@ class Bench:
             self.station = Station(post, print)
 
     def launch(self, adapter, precision, device=None):
-        task = EngineTask(adapter, {}, device or self.device, precision)
+        task = EngineSpec(adapter, {}, device or self.device, precision)
         return {"interpreter": self.interpreter, "code": str(self.root), "engine": asdict(task)}
 
     @contextmanager
@@ -71,7 +71,7 @@ class Bench:
             if adapter in self.absent:
                 raise self.absent[adapter]
             worker = self.station.open_worker(self.launch(adapter, precision, device), 1800)
-        except WorkerFailed as failure:
+        except EngineFailed as failure:
             if failure.status == "unavailable":
                 self.absent[adapter] = failure
             needed = precision in ("fp32", "fp64") and (adapter == ORACLE or self.named)

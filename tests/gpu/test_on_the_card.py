@@ -12,10 +12,10 @@ import torch
 
 from golden.golden_errors import errors_of
 from golden.golden_weights import make_state_dict
+from sparsebench.common.errors import EngineFailed
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
-from sparsebench.common.task import ORACLE, NetworkTask
-from sparsebench.station.child import WorkerFailed
+from sparsebench.common.specs import ORACLE, NetworkSpec
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.probes.memory import MB, CudaMemory, HostMemory
 
@@ -29,7 +29,7 @@ def golden_case(bench):
     """A case's arrays, its network with the authors' weights, and its frame."""
 
     def prepared(case):
-        golden, task = load_arrays(GOLDEN / f"{case}.npz"), asdict(NetworkTask(**NETWORKS[case], from_points=False))
+        golden, task = load_arrays(GOLDEN / f"{case}.npz"), asdict(NetworkSpec(**NETWORKS[case], from_points=False))
         source, weights, frame = (bench.root / f"{case}-{part}.npz" for part in ("theirs", "ours", "frame"))
         if not frame.exists():
             np.savez(source, **make_state_dict(GOLDEN / f"{case}.keys.json", int(golden["seed"])))
@@ -45,7 +45,7 @@ def golden_case(bench):
 def unless_refused(adapter, ask, request, **arguments):
     try:
         return ask(request, **arguments)
-    except WorkerFailed as failure:
+    except EngineFailed as failure:
         if failure.status != "unsupported" or adapter == ORACLE:
             raise
         print(f"refused: {failure}")

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from sparsebench.cache import entries
 from sparsebench.cache.digests import bytes_digest, digest
-from sparsebench.cache.locations import BUNDLED, PACKAGE, search_path
+from sparsebench.cache.locations import BUNDLED, PACKAGE, parse_python, search_path
 from sparsebench.common.errors import InputError
-from sparsebench.common.task import PLUGIN_PACKAGE
-from sparsebench.config.yaml_files import parse_python
+from sparsebench.common.specs import PLUGIN_PACKAGE
 
 WORKER_SIDE = ("__init__.py", "common", "worker")
 STATION_SIDE = ("__init__.py", "common", "station")

@@ -25,12 +25,10 @@ def prepare(
     request = options.as_request(locals())
     from sparsebench.report.console.tables import print_line
     from sparsebench.run.plan import make_plan
-    from sparsebench.run.preflight import download_engines
-    from sparsebench.station import machine
+    from sparsebench.run.steps import download_engines
 
     job = make_plan(request).jobs[0]
-    with machine.locked(exclusive=False):
-        failures = download_engines(job)
+    failures = download_engines(job)
     for one in job.engines:
         found = "downloaded" if one.build else "nothing to download" if one.python else f"no build. {one.instructions}"
         print_line(f"{one.name}: {failures.get(one.name, found)}")
@@ -64,12 +62,12 @@ def pack(
     That needs only Python 3.8 or newer, torch, numpy and the engines.
     """
     request = options.as_request(locals())
+    from sparsebench.common.specs import OWN_PYTHON
     from sparsebench.config.target import load_target
     from sparsebench.report.console.tables import print_line
     from sparsebench.run.pack import check_folder, write_pack
     from sparsebench.run.plan import make_plan
     from sparsebench.station import machine
-    from sparsebench.station.tasks import OWN_PYTHON
 
     check_folder(output)
     plan = make_plan(request, load_target(target).model_copy(update={"python": OWN_PYTHON, "ssh": None}))

@@ -65,7 +65,7 @@ def compare(
     from sparsebench.report.console import verdicts
     from sparsebench.results import stored_runs
     from sparsebench.results.analysis import gate
-    from sparsebench.run import upgrade
+    from sparsebench.run import steps, upgrade
 
     if not 0 < error_rate < 100:
         raise InputError("--error-rate must lie between 0 and 100")
@@ -82,7 +82,8 @@ def compare(
     if stored_runs.is_stored_run(baseline) or stored_runs.is_stored_run(candidate):
         pairing = stored_runs.stored_pairing(baseline, candidate, request)
     else:
-        pairing = gate.Pairing(upgrade.measured_pairs(baseline, candidate, request, thresholds, max_processes, budget))
+        records = steps.run_here(upgrade.gate_plan(baseline, candidate, request, thresholds, max_processes, budget))
+        pairing = gate.Pairing([(gate.Side(one, one.cases[0]), gate.Side(one, one.cases[1])) for one in records])  # type: ignore[arg-type]
     outcome = gate.judge(pairing, thresholds)
     if json:
         verdicts.print_json(outcome)

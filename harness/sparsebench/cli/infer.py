@@ -39,7 +39,7 @@ def infer(
     """Run one forward pass, and save or check its outputs."""
     request = options.as_request({**locals(), "scan": [input]})
     from sparsebench.common import terminal
-    from sparsebench.common.errors import InputError
+    from sparsebench.common.errors import EngineFailed, InputError
     from sparsebench.common.files import save_arrays
     from sparsebench.common.parity import output_names
     from sparsebench.config.engine import load_engine
@@ -48,9 +48,8 @@ def infer(
     from sparsebench.report.console.tables import print_line
     from sparsebench.run import infer as passes
     from sparsebench.run.plan import with_flags
-    from sparsebench.targets.connection import place_of
-    from sparsebench.targets.environments.build import Unavailable
-    from sparsebench.targets.workers import WorkerFailed
+    from sparsebench.targets.connection import connect
+    from sparsebench.targets.workers import Setup
 
     if not (output or expect or check):
         raise InputError("give --output to save the outputs, or --expect or --check to check them")
@@ -58,23 +57,23 @@ def infer(
         raise InputError(f"--output {output} would overwrite a file that this command reads")
     hardware, workload = load_target(target), with_flags(load_workload(name), request)
     chosen = load_engine(engine, hardware)
-    place = place_of(hardware)
-    place.host()
+    connection = connect(hardware)
+    connection.station.describe()
     theirs = passes.read_npz(expect) if expect else None
     frame = (
         passes.frame_from_arrays(Path(input), workload) if input.endswith(".npz") else passes.frame_from_scan(workload)
     )
     try:
-        with place.held(exclusive=False):
-            done = passes.infer(workload, frame, chosen, hardware, precision, threads or hardware.threads)
+        with connection.held(exclusive=False):
+            done = passes.infer(workload, frame, Setup(chosen, hardware, precision, threads or hardware.threads))
             exact = passes.check_with_oracle(workload, frame, done.outputs, precision) if check else None
-    except (Unavailable, WorkerFailed) as failure:
-        terminal.say(f"error: {engine}: {getattr(failure, 'status', 'unavailable')}: {failure}")
+    except EngineFailed as failure:
+        terminal.say(f"error: {engine}: {failure.status}: {failure}")
         raise typer.Exit(ENGINE_FAILED) from None
 
-    encoder = f" and {done.encoder_parameters:,} in its point encoder" * bool(done.encoder_parameters)
+    encoder = f" and {done.sizes.encoder_parameters:,} in its point encoder" if done.sizes.encoder_parameters else ""
     source = workload.checkpoint.path or "seeded and untrained"
-    print_line(f"{workload.name} on {chosen.name}: {done.parameters:,} parameters{encoder} ({source})")
+    print_line(f"{workload.name} on {chosen.name}: {done.sizes.parameters:,} parameters{encoder} ({source})")
     if exact is not None:
         _show("the float64 oracle", exact)
     elif theirs is None:

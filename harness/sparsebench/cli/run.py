@@ -20,7 +20,7 @@ from sparsebench.common import terminal
 
 if TYPE_CHECKING:
     from sparsebench.run.plan import Plan
-    from sparsebench.run.workflow import Agenda
+    from sparsebench.run.workflow import PendingJobs
 
 SNAKEMAKE_FAILED = 1
 
@@ -58,33 +58,25 @@ def run(
     from sparsebench.run.workflow import check_scans, survey
 
     folder, plan = _profile(profile) if profile else None, make_plan(request)
-    agenda, records = survey(request, plan, queued=bool(folder))
+    pending, records = survey(request, plan, queued=bool(folder))
     if dry_run:
-        _show(plan, agenda)
-    elif agenda.pending:
-        check_scans(plan, agenda.pending)
-        _snakemake(replace(agenda, driven=True), folder)
+        _show(plan, pending)
+    elif pending.jobs:
+        check_scans(plan, pending.jobs)
+        _snakemake(replace(pending, driven=True), folder)
     else:
         terminal.say("Nothing to measure: these results are stored. --again measures again.")
         conclude(records)
 
 
-def _show(plan: Plan, agenda: Agenda) -> None:
+def _show(plan: Plan, pending: PendingJobs) -> None:
     from sparsebench.report.console.tables import print_table
 
-    rows = [
-        (
-            job.label,
-            ", ".join(engine.name for engine in job.engines),
-            job.source.samples[0].name + (" (reduced)" if job.reduced else ""),
-            "measure" if i in agenda.pending else "stored",
-            job.precision,
-            len(job.source.frames),
-            len(job.source.frames[0]),
-            job.threads,
-        )
-        for i, job in enumerate(plan.jobs)
-    ]
+    rows = []
+    for number, job in enumerate(plan.jobs):
+        name, frames, batch = job.outline()
+        engines, action = ", ".join(one.name for one in job.engines), "measure" if number in pending.jobs else "stored"
+        rows.append((job.label, engines, name, action, job.precision, frames, batch, job.threads))
     print_table(
         ("workload", "engines", "first input", "action", "precision", "frames", "batch", "threads"),
         rows,
@@ -113,16 +105,16 @@ def _profile(name: str) -> Path:
     return files[0].parent.absolute()
 
 
-def _snakemake(agenda: Agenda, profile: Path | None) -> None:
+def _snakemake(pending: PendingJobs, profile: Path | None) -> None:
     from snakemake.cli import main
 
     from sparsebench.cache.locations import BUNDLED
     from sparsebench.run.workflow import SURVEYED, WORK
 
     # In a file, because --config would read a version such as 2.10 as a number; and one that a cluster's nodes see.
-    config = (WORK / agenda.run / "config.json").absolute()
+    config = (WORK / pending.run / "config.json").absolute()
     config.parent.mkdir(parents=True)
-    config.write_text(json.dumps({SURVEYED: asdict(agenda)}))
+    config.write_text(json.dumps({SURVEYED: asdict(pending)}))
     files = ["--snakefile", str(BUNDLED / "Snakefile"), "--configfile", str(config)]
     files += ["--workflow-profile", str(BUNDLED / "profiles/default")]
     log = io.StringIO()
@@ -131,15 +123,15 @@ def _snakemake(agenda: Agenda, profile: Path | None) -> None:
             main([*files, "--profile", str(profile)])
         else:  # the steps speak for themselves
             with contextlib.redirect_stderr(log):
-                _beside_signals(lambda: main([*files, "--cores", "all"]), agenda.tidy)
+                _beside_signals(lambda: main([*files, "--cores", "all"]), pending.tidy)
     except SystemExit as ending:
         if ending.code != SNAKEMAKE_FAILED:
             raise
-        if agenda.error() is None:  # a bug, or a step that was killed
+        if pending.error() is None:  # a bug, or a step that was killed
             terminal.say(log.getvalue()[-3000:])
         raise typer.Exit(terminal.BAD_USAGE) from None
     finally:
-        agenda.tidy()
+        pending.tidy()
 
 
 def _beside_signals(function: Callable[[], None], tidy: Callable[[], None]) -> None:

@@ -80,8 +80,3 @@ def checksum(path: Path) -> int:
         while block := file.read(2**20):
             value = zlib.crc32(block, value)
     return value
-
-
-def readable(text: str) -> str:
-    """A file's name need not be UTF-8, but a record must be."""
-    return text.encode(errors="replace").decode()

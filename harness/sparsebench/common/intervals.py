@@ -9,6 +9,8 @@ from typing import Literal, Sequence
 
 import numpy as np
 
+from sparsebench.common.schedule import Thresholds
+
 Samples = Sequence[Sequence[float]]
 """For each process, its passes."""
 
@@ -63,8 +65,8 @@ def paired_estimate(top: Samples, bottom: Samples) -> Estimate:
     return Estimate(statistics.fmean(logs), math.sqrt(variance_of_mean(logs)), len(logs) - 1)
 
 
-def speed(ratio: Interval, min_change: float, same_within: float) -> Speed:
-    change, band = 1 + min_change, 1 + same_within
+def speed(ratio: Interval, thresholds: Thresholds) -> Speed:
+    change, band = 1 + thresholds.min_change, 1 + thresholds.same_within
     if ratio.low > 1 and ratio.estimate > change:
         return "slower"
     if ratio.high < 1 and ratio.estimate < 1 / change:

@@ -13,33 +13,14 @@ from typing import Literal, Mapping
 import numpy as np
 
 from sparsebench.common.errors import InputError
+from sparsebench.common.precisions import PRECISIONS, Tolerance
 
 BOXES, GRADIENT = ".boxes", ".gradient"
 
 
-@dataclass(frozen=True)
-class Tolerance:
-    rel_l2: float
-    worst_row: float
-    gradient: float | None = None  # for the relative L2 error of each parameter's
-
-
-# docs/measuring.md gives the measured error behind each. A wrong row has an error near 1.
-TOLERANCES = {
-    "fp64": Tolerance(1e-10, 1e-9),
-    "fp32": Tolerance(1e-4, 1e-3),
-    "tf32": Tolerance(1e-2, 5e-2),
-    "fp16": Tolerance(1e-2, 5e-2),
-    "bf16": Tolerance(5e-2, 2e-1),
-}
-# Batch statistics magnify rounding, and a ReLU that it switches moves every gradient before it. So each sparse
-# convolution is also held to the tolerances above, both ways. docs/training.md gives the measured errors.
-STEP_TOLERANCES = {
-    "fp64": Tolerance(1e-9, 1e-8, 1e-6),
-    "fp32": Tolerance(1e-3, 1e-2, 0.1),
-    "tf32": Tolerance(0.15, 0.5, 0.8),
-    "fp16": Tolerance(0.15, 0.5, 0.8),
-}
+Fault = Literal["sites", "values", "non-finite"]
+TOLERANCES = {name: precision.inference for name, precision in PRECISIONS.items()}
+STEP_TOLERANCES = {name: precision.training for name, precision in PRECISIONS.items() if precision.training}
 SHORT_GRADIENT = 1e-2  # of the median parameter's: one that is shorter is judged against that length
 
 
@@ -53,7 +34,7 @@ class Parity:
 
     rel_l2: float | None = None
     worst_row: float | None = None
-    fault: Literal["sites", "values", "non-finite"] | None = None
+    fault: Fault | None = None
     detail: str = ""
     gradient: float | None = None  # the worst parameter's error, in a training step
 

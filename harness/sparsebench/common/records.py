@@ -5,24 +5,36 @@ What was not measured is None, never zero. docs/results.md describes each field.
 
 from __future__ import annotations
 
+import json
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from sparsebench.common.parity import Fault, Parity, Tolerance, worst
 
-from sparsebench.common.stored import BUSY_PERCENT, is_contended
-
-# 1: the first release.
-# 2: adds optional fields, so a record of format 1 opens as it is.
 FORMAT_VERSION = 2
+BUSY_PERCENT = 10  # a GPU that is busier than this without us has another user
+MOST_WAITING = 0.25  # of the median pass, spent waiting for a core
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "out_of_memory", "timeout", "crashed"]
+StoppedBy = Literal["settled", "budget", "last look", "no engine left"]
 
 
-class Part(BaseModel):
-    model_config = ConfigDict(protected_namespaces=(), allow_inf_nan=False)
+@dataclass
+class Part:
+    """A station builds these without pydantic, and the driver reads them with it."""
+
+    __pydantic_config__: ClassVar = {"allow_inf_nan": False}
+
+    def to_json(self) -> bytes:
+        """One line. A file's name need not be UTF-8, but this must be."""
+        text = json.dumps(
+            asdict(self), ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=datetime.isoformat
+        )
+        return text.encode(errors="replace") + b"\n"
 
 
+@dataclass
 class Hardware(Part):
     """What must be equal for two hosts' timings to be comparable."""
 
@@ -37,6 +49,7 @@ class Hardware(Part):
         return self.device or self.cpu
 
 
+@dataclass
 class Host(Part):
     name: str
     hardware: Hardware
@@ -51,17 +64,19 @@ class Host(Part):
     governor: str | None = None  # of the CPU's frequency
 
 
+@dataclass
 class Stack(Part):
+    python: str
+    packages: dict[str, str]
     engine_version: str | None = None
     engine_build: str | None = None  # changes when the same version is installed from other files
-    python: str
     torch: str | None = None
     cuda: str | None = None
-    packages: dict[str, str]
-    variables: dict[str, str] = Field(default_factory=dict)  # that steer kernels and allocators in a timing process
-    code: dict[str, str] = Field(default_factory=dict)  # a hash of each package, module and library that it loaded
+    variables: dict[str, str] = field(default_factory=dict)  # that steer kernels and allocators in a timing process
+    code: dict[str, str] = field(default_factory=dict)  # a hash of each package, module and library that it loaded
 
 
+@dataclass
 class FrameFacts(Part):
     samples: list[str]
     points: int
@@ -70,12 +85,14 @@ class FrameFacts(Part):
     capped: int  # voxels beyond the workload's cap
 
 
+@dataclass
 class StrideFacts(Part):
     stride: int
     voxels: int
     mean_neighbours: float
 
 
+@dataclass
 class InputFacts(Part):
     digest: str  # of the voxels themselves
     simulated: bool
@@ -94,6 +111,7 @@ class InputFacts(Part):
         return max(range(len(self.frames)), key=lambda i: self.frames[i].voxels)
 
 
+@dataclass
 class LayerFacts(Part):
     name: str
     kind: str
@@ -107,6 +125,7 @@ class LayerFacts(Part):
         return 2 * self.pairs * self.in_channels * self.out_channels
 
 
+@dataclass
 class Energy(Part):
     """Passes without a pause, all of them checked."""
 
@@ -119,20 +138,22 @@ class Energy(Part):
         return 1e3 * self.power_w * self.seconds / self.passes
 
 
+@dataclass
 class Process(Part):
     """One fresh process of one engine. The i-th processes of a record's cases took turns with each other."""
 
     first_call_ms: float
-    tuning_ms: float | None = None
     warm_up_ms: list[float]
-    latency_ms: list[float] = Field(default_factory=list)  # pass j ran frame j modulo the number of frames
-    kernel_map_ms: list[float] = Field(default_factory=list)
-    map_ms_by_layer: dict[str, float] = Field(default_factory=dict)
-    layer_ms: dict[str, float] = Field(default_factory=dict)
-    part_ms: dict[str, float] = Field(default_factory=dict)  # of a whole model, in order
+    tuning_ms: float | None = None
+    latency_ms: list[float] = field(default_factory=list)  # pass j ran frame j modulo the number of frames
+    kernel_map_ms: list[float] = field(default_factory=list)
+    map_ms_by_layer: dict[str, float] = field(default_factory=dict)
+    layer_ms: dict[str, float] = field(default_factory=dict)
+    part_ms: dict[str, float] = field(default_factory=dict)  # of a whole model, in order
     energy: Energy | None = None
 
 
+@dataclass
 class Memory(Part):
     peak_mb: float  # of a pass, above the loaded model
     weights_mb: float
@@ -143,12 +164,13 @@ class Memory(Part):
     device_mb: float | None = None  # all that the process takes of the card, or of a Jetson's one pool
 
 
+@dataclass
 class Telemetry(Part):
     readings: int
     clock_mhz: float | None = None  # the GPU's median
     lowest_clock_mhz: float | None = None
     temperature_c: float | None = None  # the highest
-    throttled: list[str] = Field(default_factory=list)  # the reasons seen
+    throttled: list[str] = field(default_factory=list)  # the reasons seen
     other_processes: int | None = None  # the most on the card
     other_load_percent: float | None = None  # the GPU's highest load while we were idle
 
@@ -157,6 +179,7 @@ class Telemetry(Part):
         return bool(self.other_processes) or (self.other_load_percent or 0) > BUSY_PERCENT
 
 
+@dataclass
 class ParityFacts(Part):
     passes: int
     rel_l2: float | None  # the largest of any pass
@@ -166,15 +189,23 @@ class ParityFacts(Part):
     gradient: float | None = None  # of a training step: the largest relative L2 error of any parameter's
     gradient_limit: float | None = None
 
+    @classmethod
+    def of(cls, checks: list[Parity], limits: Tolerance) -> ParityFacts:
+        found = worst(checks)
+        errors = found.rel_l2, found.worst_row
+        return cls(len(checks), *errors, limits.rel_l2, limits.worst_row, found.gradient, limits.gradient)
 
+
+@dataclass
 class Diagnosis(Part):
     layer: str | None = None  # None: no single layer is past the tolerance
-    fault: Literal["sites", "values", "non-finite"] | None = None
+    fault: Fault | None = None
     detail: str = ""
     unstable: bool | None = None  # the engine differs from itself between passes
     self_rel_l2: float | None = None
 
 
+@dataclass
 class Sustained(Part):
     rate_hz: float
     samples_ms: list[float]  # from points to outputs
@@ -184,35 +215,49 @@ class Sustained(Part):
         return sum(sample > 1e3 / self.rate_hz for sample in self.samples_ms)
 
 
-class Case(Part):
+@dataclass
+class EngineResult(Part):
+    """What every kind of job says of an engine."""
+
     engine: str
-    adapter: str
     own: bool = False  # this project's own engine
     status: Status = "ok"
     reason: str = ""
     stack: Stack | None = None
-    settings: dict[str, Any] = Field(default_factory=dict)
-    composed: list[str] = Field(default_factory=list)
-    fused: list[str] = Field(default_factory=list)
-    processes: list[Process] = Field(default_factory=list)
+    parity: ParityFacts | None = None
+
+    @property
+    def contended(self) -> bool:
+        """Whether it passed, but a neighbour may have slowed it."""
+        return False
+
+
+@dataclass
+class Case(EngineResult):
+    adapter: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    composed: list[str] = field(default_factory=list)
+    fused: list[str] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
     kernel_maps: int | None = None
     memory: Memory | None = None
-    parity: ParityFacts | None = None
     self_rel_l2: float | None = None  # between two of its own passes over one frame
     layer_rel_l2: float | None = None  # of a training step: the largest of any sparse convolution alone, either way
     diagnosis: Diagnosis | None = None
-    task: dict[str, float] = Field(default_factory=dict)
+    task: dict[str, float] = field(default_factory=dict)
     sustained: Sustained | None = None
     dense_gflops: float | None = None
     telemetry: Telemetry | None = None
     waiting_share: float | None = None  # of the median timed pass, the part spent waiting for a core
-    failed_probes: dict[str, str] = Field(default_factory=dict)  # why each figure is missing
+    failed_probes: dict[str, str] = field(default_factory=dict)  # why each figure is missing
 
     @property
     def contended(self) -> bool:
-        return is_contended(self.model_dump(include={"status", "telemetry", "waiting_share"}))
+        on_gpu = self.telemetry is not None and self.telemetry.contended
+        return self.status == "ok" and (on_gpu or (self.waiting_share or 0) > MOST_WAITING)
 
 
+@dataclass
 class WorkloadFacts(Part):
     name: str
     title: str
@@ -228,40 +273,64 @@ class WorkloadFacts(Part):
     code: str | None = None  # a hash of the network's code; None in format 1
 
 
+@dataclass
 class Sampling(Part):
     looks: list[int]
     error_rate: float
-    stopped_by: Literal["settled", "budget", "last look", "no engine left"]
+    stopped_by: StoppedBy
     interleaved: bool  # False: the engines did not fit in memory together, so whole processes took turns
     seconds: float
 
 
-class PublishedFacts(Part):
+@dataclass
+class Published(Part):
+    """Speeds that someone else measured, on other data and another machine."""
+
     source: str
     speeds: dict[str, dict[str, float]]  # device -> engine -> relative speed
 
 
-class Record(Part):
-    format_version: int = FORMAT_VERSION
-    id: str
-    identity: str  # a hash of all that determines the result
-    request: str | None = None  # a hash of what was asked, whatever the code and the versions; not in format 1
+@dataclass
+class JobFacts(Part):
+    """What the driver knows beforehand."""
+
     run: str  # shared by the records of one command
-    created: datetime
     sparsebench_version: str
     code: str
     command: str
     suite: str
     target: str
-    host: Host
     workload: WorkloadFacts
     input: InputFacts
     precision: str
     threads: int
     batch: int
-    sweep: tuple[str, float] | None = None
-    published: PublishedFacts | None = None
-    voxelise_ms: list[float]
+    sweep: tuple[str, float] | None
+    published: Published | None
     layers: list[LayerFacts]  # on the typical frame
+
+
+@dataclass
+class Measured(Part):
+    """What a station finds."""
+
+    host: Host
+    voxelise_ms: list[float]
     sampling: Sampling
     cases: list[Case]
+
+
+@dataclass
+class Stamp(Part):
+    """What a record of any kind gets when it is stored."""
+
+    id: str
+    created: datetime
+    identity: str  # a hash of all that determines the result
+    request: str | None = None  # a hash of what was asked, whatever the code and the versions; not in format 1
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass
+class Record(Stamp, Measured, JobFacts):
+    pass

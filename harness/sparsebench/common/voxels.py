@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from sparsebench.common.errors import InputError
-from sparsebench.common.frame import Frame
+from sparsebench.common.frame import Frame, batch
 
 MAX_VOXELS = 20_000_000
 MAX_CELLS_PER_AXIS = 2**20
@@ -223,3 +223,8 @@ def _means(feats: np.ndarray, leaders: np.ndarray, followers: np.ndarray, rows: 
 
 def _box(low: np.ndarray | tuple[float, ...], high: np.ndarray | tuple[float, ...]) -> str:
     return ", ".join(f"{axis} {a:.6g} to {b:.6g}" for axis, a, b in zip("xyz", low, high))
+
+
+def voxelise_batch(clouds: list[dict[str, np.ndarray]], spec: VoxelSpec) -> Frame:
+    """From each sample's `xyz` and `feats`, as a deployment would for every frame."""
+    return batch([voxelise(cloud["xyz"], cloud["feats"], spec).frame for cloud in clouds])

@@ -10,12 +10,10 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from sparsebench.common.errors import InputError
-from sparsebench.common.task import EngineTask
+from sparsebench.common.specs import OWN_PYTHON, Interpreter, locate
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
 from sparsebench.config.target import Target
 from sparsebench.config.yaml_files import flattened, is_path, lineage
-from sparsebench.station.interpreters import locate
-from sparsebench.station.tasks import OWN_PYTHON, Interpreter
 
 FOLDER = "envs"
 
@@ -80,16 +78,9 @@ class Engine(Strict):
         return "adapters", self.adapter
 
     def interpreter(self, python: Path) -> Interpreter:
-        return {
-            "python": str(python),
-            "launcher": self.launcher,
-            "variables": self.variables,
-            "package": self.package,
-            "version": self.version if self.python else None,
-        }
-
-    def task(self, target: Target, precision: str, threads: int) -> EngineTask:
-        return EngineTask(self.adapter, self.settings, target.device, precision, threads)
+        return Interpreter(
+            str(python), self.launcher, self.variables, self.package, self.version if self.python else None
+        )
 
 
 def read_engine_file(name: str) -> EngineFile:

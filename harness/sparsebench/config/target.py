@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
+from sparsebench.common.precisions import MEASURED
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
 from sparsebench.config.yaml_files import flattened, lineage
 
 FOLDER = "profiles/targets"
-Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+
+
+def _measured(precision: str) -> str:
+    if precision not in MEASURED:
+        raise ValueError(f"must be one of {', '.join(MEASURED)}")
+    return precision
+
+
+Precision = Annotated[str, AfterValidator(_measured)]
 
 
 class Remote(Strict):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from sparsebench.common.errors import InputError
+from sparsebench.common.specs import Task
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.config import openpcdet
 from sparsebench.config.input import Input
@@ -16,11 +17,6 @@ from sparsebench.config.yaml_files import lineage, merged
 
 FOLDER = "workloads"
 Chain = list[tuple[Path, dict[str, Any]]]  # files and their contents, from the most basic
-
-
-class Task(Strict):
-    kind: Literal["segmentation", "retrieval", "detection"]
-    output: str
 
 
 class Checkpoint(Strict):
@@ -48,14 +44,6 @@ class Workload(Strict):
             if isinstance(voxels.get("features"), int) and voxels["features"] <= 4096:
                 voxels = {**voxels, "features": ["random"] * voxels["features"]}
         return voxels
-
-    @model_validator(mode="after")
-    def _has_a_simulator(self) -> Self:
-        from sparsebench.simulator import PRESETS
-
-        if self.input.simulate not in PRESETS:
-            raise ValueError(f"input.simulate: {self.input.simulate!r} is not one of {', '.join(PRESETS)}")
-        return self
 
     @property
     def plugin(self) -> tuple[str, str]:

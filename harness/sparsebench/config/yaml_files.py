@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from sparsebench.cache.locations import yaml_files
+from sparsebench.cache.locations import parse_python, yaml_files
 from sparsebench.common.errors import InputError
 from sparsebench.config.yaml_text import MAX_BYTES, parse_yaml
 
@@ -46,15 +46,6 @@ def _explained(error: yaml.MarkedYAMLError, path: Path, text: bytes) -> str:
     if re.search(rb"^ *\t", text, re.MULTILINE):
         message += "; the file is indented with tabs, and YAML takes only spaces"
     return message
-
-
-def parse_python(path: Path) -> ast.Module:
-    try:
-        return ast.parse(path.read_bytes())
-    except SyntaxError as error:
-        raise InputError(f"{path}, line {error.lineno}: {error.msg}") from None
-    except (RecursionError, MemoryError):  # the latter is the parser's own stack
-        raise InputError(f"{path}: an expression nests too deeply for Python; split it") from None
 
 
 def _carried(path: Path) -> str:

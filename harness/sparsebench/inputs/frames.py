@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +13,9 @@ import numpy as np
 from sparsebench.cache import entries
 from sparsebench.cache.digests import digest
 from sparsebench.cache.staging import code_digest
+from sparsebench.common import channel
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import readable, save_arrays
+from sparsebench.common.files import save_arrays
 from sparsebench.common.frame import Frame, batch
 from sparsebench.common.records import FrameFacts, InputFacts, StrideFacts
 from sparsebench.common.voxels import MAX_VOXELS, Voxelised, voxelise
@@ -27,11 +28,7 @@ from sparsebench.scans.sparsity import sparsity_by_stride
 TOO_FEW_VOXELS = 500
 UNUSUAL_DENSITY = 2.5
 PICTURE_SITES = 1500
-FRAME, FACTS = "frame.npz", "facts.json"
-
-
-def frames_key(workload: Workload, source: Source) -> str:
-    return digest(source.content, len(source.frames[0]), source.available, _reading(workload))
+FRAME, FACTS = "frame.npz", "facts"
 
 
 def _reading(workload: Workload) -> str:
@@ -62,19 +59,15 @@ def ensure_frames(workload: Workload, source: Source) -> Frames:
     for samples in source.frames:
         key = digest(reading, [sample.model_dump(exclude={"files", "position"}) for sample in samples])
         folders.append(entries.ensure("frames", key, partial(_make_frame, workload, samples)))
-    each = [InputFacts.model_validate_json((folder / FACTS).read_bytes()) for folder in folders]
+    each: list[InputFacts] = [channel.decode((folder / FACTS).read_bytes()) for folder in folders]
     notes = [note for facts in each for note in facts.notes]
     used = len({file for sample in source.samples for file in sample.files})
     if source.available and used < source.available:
         notes.append(f"{used} of the {source.available:,} scans are used, spread over them all; --frames takes more")
     paths = [folder / FRAME for folder in folders]
-    whole = {
-        "digest": _voxels_digest(map(Frame.load, paths), workload),
-        "frames": [facts.frames[0] for facts in each],
-        "notes": list(dict.fromkeys(notes)),
-    }
+    content, frames = _voxels_digest(map(Frame.load, paths), workload), [facts.frames[0] for facts in each]
     points = [[_points_path(folder, i) for i in range(len(source.frames[0]))] for folder in folders]
-    return Frames(paths, points, each[0].model_copy(update=whole))
+    return Frames(paths, points, replace(each[0], digest=content, frames=frames, notes=list(dict.fromkeys(notes))))
 
 
 def _points_path(folder: Path, sample: int) -> Path:
@@ -98,7 +91,7 @@ def _make_frame(workload: Workload, samples: list[Sample], folder: Path) -> None
         save_arrays(_points_path(folder, i), {"xyz": points.xyz, "feats": points.feats})
         notes += points.notes + density_notes(workload, len(voxels.frame.coords))
     counts = FrameFacts(
-        samples=[readable(sample.name) for sample in samples],
+        samples=[sample.name for sample in samples],
         points=sum(len(points.xyz) for points, _ in made),
         outside=sum(voxels.outside for _, voxels in made),
         voxels=len(frame.coords),
@@ -108,11 +101,11 @@ def _make_frame(workload: Workload, samples: list[Sample], folder: Path) -> None
         digest=_voxels_digest([frame], workload),
         simulated=not samples[0].files,
         frames=[counts],
-        notes=list(map(readable, notes)),
+        notes=notes,
         sparsity=[StrideFacts(**vars(level)) for level in sparsity_by_stride(first.coords[:, 1:])],
         top_down=_top_down(first, workload),
     )
-    (folder / FACTS).write_text(facts.model_dump_json(), "utf-8")
+    (folder / FACTS).write_bytes(channel.encode(facts))
 
 
 def density_notes(workload: Workload, voxels: int) -> list[str]:

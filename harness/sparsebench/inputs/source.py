@@ -20,7 +20,7 @@ from sparsebench.scans.limits import explained
 from sparsebench.scans.paths import scan_name
 from sparsebench.scans.positions import read_positions
 from sparsebench.scans.sweeps import merge_sweeps
-from sparsebench.simulator import simulate
+from sparsebench.simulator import PRESETS, simulate
 
 
 class Sample(Strict):
@@ -48,6 +48,8 @@ def find_source(workload: Workload, frames: int, batch: int) -> Source:
     if not spec.scans:
         if spec.poses or spec.positions or spec.scan_dataset or spec.topic:
             raise InputError("--poses, --positions, --dataset and --topic describe scans: give those with --scan")
+        if spec.simulate not in PRESETS:
+            raise InputError(f"{workload.name}: input.simulate: {spec.simulate!r} is not one of {', '.join(PRESETS)}")
         samples = [Sample(name=f"{spec.simulate} seed {seed}", seed=seed) for seed in range(frames * batch)]
         return Source(frames=_batched(samples, batch), available=None, content=digest(samples, spec.trained_on))
     recording = find_recording(spec)

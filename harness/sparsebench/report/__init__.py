@@ -56,7 +56,7 @@ def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None
 def _paths(results: Path) -> list[Path]:
     from sparsebench.results import store
 
-    return store.own_paths(results, (store.LATENCIES, store.MAPS))
+    return store.own_paths(results, (store.FRAMES, store.TILED))
 
 
 def _stamp(records: list[Path], baseline: str | None) -> str:

@@ -15,7 +15,7 @@ from sparsebench.results.analysis.history import History, histories
 from sparsebench.results.analysis.newest import current, newest_of_each, oldest_first
 from sparsebench.results.analysis.results import label
 from sparsebench.results.analysis.standings import Passed, grouped, question, ranking
-from sparsebench.results.tiled_records import MapRecord
+from sparsebench.results.tiled_records import TiledRecord
 
 MOST_RECORDS = 300
 # Okabe and Ito's palette, then some of Tol's muted one. Markers differ too, and repeat at another period.
@@ -38,7 +38,7 @@ DISTINCTIONS: tuple[Callable[[Record], str], ...] = (
 class Study:
     left_out: int  # current, but beyond MOST_RECORDS
     records: list[Record]
-    maps: list[MapRecord]
+    maps: list[TiledRecord]
     histories: list[History]
     baseline: str | None
     rankings: dict[str, list[Passed]]  # by record id, as are names
@@ -71,12 +71,14 @@ class Study:
 
 
 def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
-    map_paths = {path for path in paths if path.suffix == store.MAPS}
+    map_paths = {path for path in paths if path.suffix == store.TILED}
     networks: dict[str, list[LayerFacts]] = {}
     outlines = {
         one.id: (path, _outline(one, networks)) for path in paths if path not in map_paths for one in store.load([path])
     }
-    maps = newest_of_each(store.load_as(MapRecord, map_paths), lambda one: (one.setting(), one.tile_m))[-MOST_RECORDS:]
+    maps = newest_of_each(store.load_as(TiledRecord, map_paths), lambda one: (one.setting(), one.tile_m))[
+        -MOST_RECORDS:
+    ]
     if not outlines and not maps:
         raise store.all_damaged(root)
     everything = oldest_first(record for _, record in outlines.values())
@@ -106,7 +108,7 @@ def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
 def _outline(record: Record, networks: dict[str, list[LayerFacts]]) -> Record:
     """Without the detail that history does not need, and with equal layers shared: a long one would take gigabytes."""
     record.input.top_down = []
-    record.layers = networks.setdefault(record.model_dump_json(include={"layers"}), record.layers)
+    record.layers = networks.setdefault(repr(record.layers), record.layers)
     for case in record.cases:
         for process in case.processes:
             process.layer_ms, process.map_ms_by_layer = {}, {}

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import datetime
 
 from sparsebench.common.records import Host, Part, WorkloadFacts
 
 
+@dataclass(kw_only=True)
 class InputHead(Part):
     digest: str
 
 
+@dataclass(kw_only=True)
 class CaseHead(Part):
     engine: str
 
 
+@dataclass(kw_only=True)
 class RecordHead(Part):
     format_version: int
     id: str

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import json
+import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from sparsebench.cache.locations import RESULTS
 from sparsebench.common import terminal
 from sparsebench.common.errors import InputError
-from sparsebench.common.files import readable, whole_file
+from sparsebench.common.files import whole_file
 from sparsebench.common.records import FORMAT_VERSION, Record
 from sparsebench.results.analysis.newest import current, oldest_first
 from sparsebench.results.heads import RecordHead
-from sparsebench.results.tiled_records import MapRecord
+from sparsebench.results.tiled_records import TiledRecord
 
-Stored = TypeVar("Stored", Record, MapRecord, RecordHead)
-LATENCIES, MAPS = ".json", ".jsonl"  # a map's record is one line too, which readers of latencies pass over
+Stored = TypeVar("Stored", Record, TiledRecord, RecordHead)
+FRAMES, TILED = ".json", ".jsonl"  # a map's record is one line too, which readers of latencies pass over
+SUFFIXES = {Record: FRAMES, TiledRecord: TILED}
+_reader: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 Damage = dict[Path, str]
 """The files that hold no usable record, and why."""
@@ -35,16 +36,14 @@ def folder(target: str, workload: str) -> Path:
     return RESULTS.joinpath(*(re.sub(r"[^\w@+-]", "_", name)[:80] for name in (target, workload)))
 
 
-def add(record: Record | MapRecord) -> Path:
-    suffix = MAPS if isinstance(record, MapRecord) else LATENCIES
-    path = folder(record.target, record.workload.name) / f"{record.identity}-{record.id}{suffix}"
-    text = json.dumps(record.model_dump(), ensure_ascii=False, separators=(",", ":"), default=to_jsonable_python)
+def add(record: Record | TiledRecord) -> Path:
+    path = folder(record.target, record.workload.name) / f"{record.identity}-{record.id}{SUFFIXES[type(record)]}"
     with whole_file(path, replace=False) as file:
-        file.write(readable(text).encode() + b"\n")
+        file.write(record.to_json())
     return path
 
 
-def record_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (LATENCIES,)) -> list[Path]:
+def record_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (FRAMES,)) -> list[Path]:
     if root.is_dir():
         return sorted(path for path in _files(root, set()) if path.suffix in suffixes and not path.name.startswith("."))
     return [root] if root.exists() else []
@@ -60,7 +59,7 @@ def _files(directory: Path, visited: set[Path]) -> Iterator[Path]:
             yield from _files(path, visited)
 
 
-def own_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (LATENCIES,)) -> list[Path]:
+def own_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (FRAMES,)) -> list[Path]:
     """The records in `root`, without the published example, unless that is what `root` names."""
     is_ours = root.resolve() == RESULTS.resolve() or (root / "example" / "suite.yaml").is_file()  # or a copy of it
     example = set(record_paths(root / "example", suffixes)) if is_ours else set()
@@ -92,6 +91,10 @@ def load_as(kind: type[Stored], paths: Iterable[Path]) -> list[Stored]:
     for line in described(damage):
         terminal.warn(f"skipping {line}")
     return records
+
+
+def load_kind(kind: type[Record] | type[TiledRecord], root: Path) -> list[Record | TiledRecord]:
+    return load_as(kind, record_paths(root, (SUFFIXES[kind],)))  # type: ignore[type-var]
 
 
 def described(damage: Damage) -> list[str]:
@@ -133,7 +136,7 @@ def load_current(paths: Iterable[Path]) -> list[Record]:
 def _parse(kind: type[Stored], path: Path) -> Stored:
     text = path.read_bytes()
     try:
-        record = kind.model_validate_json(text)
+        record = _reader(kind).validate_json(text)
     except ValidationError:
         _refuse_newer(path, _Format.model_validate_json(text).format_version)
         raise

@@ -16,7 +16,7 @@ from sparsebench.results import store
 from sparsebench.results.analysis.gate import Pairing
 from sparsebench.results.analysis.pairing import Selection, pair
 from sparsebench.results.analysis.standings import family
-from sparsebench.results.tiled_records import MapRecord
+from sparsebench.results.tiled_records import TiledRecord
 
 RUN_ID = re.compile(r"\d{8}T\d{6}-[0-9a-f]{8}")
 NARROWING = {"target", "workload", "precision", "engine"}
@@ -70,7 +70,7 @@ def _maps(baseline: str, selection: Selection) -> list[str]:
     """The gate has no rule for a tiled map, so it cannot pass one."""
     if not Path(baseline).is_dir():
         return []
-    maps, damage = store.read(MapRecord, store.record_paths(Path(baseline), (store.MAPS,)))
+    maps, damage = store.read(TiledRecord, store.record_paths(Path(baseline), (store.TILED,)))
     found = [
         f"the map {record.map.name} on {record.workload.name}: only frames are gated; name a run's id to leave it out"
         for record in maps

@@ -1,21 +1,22 @@
-"""The result format of maps. A record is one map in one tiling, on each engine in turn. See docs/maps.md."""
+"""The result format of tiled jobs. A record is one cloud in one tiling, on each engine in turn. See docs/maps.md."""
 
 from __future__ import annotations
 
-from datetime import datetime
+from dataclasses import astuple, dataclass, field
 
-from pydantic import Field
-
-from sparsebench.common.records import FORMAT_VERSION, Host, ParityFacts, Part, Stack, Status
+from sparsebench.common.records import EngineResult, Host, Part, Stamp
 
 
-class MapWorkload(Part):
+@dataclass
+class TiledWorkload(Part):
     name: str
     weights: str | None  # the checkpoint's file name; None for seeded, untrained weights
     digest: str  # of the network, its weights and its features
+    code: str | None = None  # a hash of the network's code; not in format 1
 
 
-class MapFacts(Part):
+@dataclass
+class CloudFacts(Part):
     name: str
     digest: str
     simulated: bool
@@ -24,7 +25,8 @@ class MapFacts(Part):
     notes: list[str]
 
 
-class MapMemory(Part):
+@dataclass
+class TiledMemory(Part):
     """The most that each process held in RAM, libraries included."""
 
     driver_mb: float
@@ -37,49 +39,50 @@ class MapMemory(Part):
         return self.driver_mb + self.worker_mb
 
 
-class MapCase(Part):
-    engine: str
-    own: bool = False  # this project wrote the engine
-    status: Status = "ok"
-    reason: str = ""
-    stack: Stack | None = None
-    parity: ParityFacts | None = None  # its passes are the tiles that the oracle computed too
+@dataclass
+class TiledCase(EngineResult):
+    """The passes of its parity are the tiles that the oracle computed too."""
+
     checked_voxels: int | None = None
     voxels: int | None = None  # of all tiles, so halos count several times
-    seconds: dict[str, float] = Field(default_factory=dict)  # by stage; empty unless the status is ok
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage; empty unless the status is ok
     resumed_tiles: int = 0
-    memory: MapMemory | None = None
+    memory: TiledMemory | None = None
     labels_digest: str | None = None
     agreement: float | None = None  # the share of points with the label of this engine's untiled pass
     untiled_worker_mb: float | None = None
 
 
-class MapRecord(Part):
-    format_version: int = FORMAT_VERSION
-    id: str
-    identity: str
-    created: datetime
+@dataclass
+class Labelled(Part):
+    """What labelling a cloud finds."""
+
+    map: CloudFacts
+    voxel_m: float
+    tile_m: float
+    halo_m: float
+    local_xy: bool
+    cases: list[TiledCase]
+
+
+@dataclass(kw_only=True)
+class TiledRecord(Stamp, Labelled):
+    run: str | None = None  # shared by the records of one command; not in format 1
     sparsebench_version: str
     code: str
     command: str
     target: str
     host: Host
-    workload: MapWorkload
-    map: MapFacts
-    voxel_m: float
-    tile_m: float
-    halo_m: float
-    local_xy: bool
+    workload: TiledWorkload
     precision: str
     threads: int
-    cases: list[MapCase]
 
     def setting(self) -> tuple[object, ...]:
         """All that was asked, but for the tile's size."""
         engines = tuple(case.engine for case in self.cases)
-        machine = self.target, *self.host.hardware.model_dump().values(), self.precision, self.threads
+        machine = self.target, astuple(self.host.hardware), self.precision, self.threads
         subject = self.workload.name, self.workload.digest, self.map.digest
         return *subject, *machine, engines, self.local_xy, self.voxel_m, self.halo_m
 
-    def points_per_s(self, case: MapCase) -> float | None:
+    def points_per_s(self, case: TiledCase) -> float | None:
         return self.map.points / sum(case.seconds.values()) if case.status == "ok" else None

@@ -10,24 +10,20 @@ from pathlib import Path
 import numpy as np
 
 from sparsebench.common import terminal
-from sparsebench.common.errors import InputError
+from sparsebench.common.errors import EngineFailed, InputError
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, Parity, compare, compare_output, output_names
-from sparsebench.common.task import ORACLE
+from sparsebench.common.requests import Sizes
+from sparsebench.common.specs import ORACLE
 from sparsebench.common.voxels import MAX_CELLS_PER_AXIS, MAX_VOXELS, check_grid
-from sparsebench.config.engine import Engine, load_engine
 from sparsebench.config.request import MAX_BATCH
-from sparsebench.config.target import Target, load_target
 from sparsebench.config.workload import Workload
 from sparsebench.inputs.frames import density_notes, voxelise_sample
 from sparsebench.inputs.source import find_source
-from sparsebench.run.oracle import network_task
+from sparsebench.run.oracle import network_spec
 from sparsebench.run.plan import weights_digest
-from sparsebench.targets.connection import place_of
-from sparsebench.targets.environments.build import Unavailable
-from sparsebench.targets.environments.probe import ensure_environment
-from sparsebench.targets.workers import WorkerFailed, launch, shipped
+from sparsebench.targets.workers import Setup, open_worker, oracle_setup
 
 MAX_NPZ_BYTES = 8 * 10**9
 
@@ -35,8 +31,7 @@ MAX_NPZ_BYTES = 8 * 10**9
 @dataclass(frozen=True)
 class Inference:
     outputs: dict[str, np.ndarray]
-    parameters: int
-    encoder_parameters: int
+    sizes: Sizes
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
@@ -105,33 +100,24 @@ def _checked_frame(arrays: dict[str, np.ndarray], workload: Workload) -> Frame:
     return Frame(coords.astype(np.int32), feats.astype(np.float32), shape)
 
 
-def infer(workload: Workload, frame: Frame, engine: Engine, target: Target, precision: str, threads: int) -> Inference:
-    network = network_task(workload, weights_digest(workload), from_points=frame.point_rows is not None)
-    task = engine.task(target, precision, threads)
-    place, python = place_of(target), ensure_environment(engine, target).python
-    with place.scratch() as folder, place.worker(launch(python, engine, task, workload.plugin, place.ship)) as ask:
-        frame.save(folder / "frame.npz")
-        sizes = ask("load", network=shipped(network, place.ship))
-
-        def one_pass(output: Path) -> dict[str, np.ndarray]:
-            ask("infer", frame=place.ship(folder / "frame.npz"), output=place.name(output))
-            place.fetch(output)
-            return load_arrays(output)
-
-        outputs = one_pass(folder / "outputs.npz")
-        # No reference is computed here, but threads that race give themselves away on a second pass.
-        if threads > 1 and (again := compare(one_pass(folder / "again.npz"), outputs, TOLERANCES[precision])).fault:
-            raise WorkerFailed("mismatch", f"two passes on {threads} threads differ; use --threads 1. {again.detail}")
-    return Inference(outputs, sizes["parameters"], sizes["encoder_parameters"])
+def infer(workload: Workload, frame: Frame, setup: Setup) -> Inference:
+    network = network_spec(workload, weights_digest(workload), from_points=frame.point_rows is not None)
+    with open_worker(setup, workload.plugin) as worker:
+        sizes, (_, outputs) = worker.load(network), worker.exchange(frame, worker.ask.infer)
+        if setup.threads > 1:  # threads that race give themselves away on a second pass
+            again = compare(worker.exchange(frame, worker.ask.infer)[1], outputs, TOLERANCES[setup.precision])
+            if again.fault:
+                advice = f"two passes on {setup.threads} threads differ; use --threads 1"
+                raise EngineFailed("mismatch", f"{advice}. {again.detail}")
+    return Inference(outputs, sizes)
 
 
 def check_with_oracle(
     workload: Workload, frame: Frame, outputs: dict[str, np.ndarray], precision: str
 ) -> dict[str, Parity]:
-    cpu = load_target("cpu")
     try:
-        exact = infer(workload, frame, load_engine(ORACLE, cpu), cpu, "fp64", threads=1).outputs
-    except (Unavailable, WorkerFailed) as failure:
+        exact = infer(workload, frame, oracle_setup(threads=1)).outputs
+    except EngineFailed as failure:
         raise InputError(f"{workload.name} cannot be checked, as it fails on the {ORACLE} engine: {failure}") from None
     return {name: compare_output(name, outputs, exact, TOLERANCES[precision]) for name in output_names(exact)}
 

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+from sparsebench.cache.locations import cached_name
 from sparsebench.cache.staging import stage_station
+from sparsebench.common import channel
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
-from sparsebench.common.stored import now_after
-from sparsebench.results import store
-from sparsebench.run.measure import earlier_records, entrant, job_task
+from sparsebench.common.identity import now_after
+from sparsebench.common.specs import PackedJob
+from sparsebench.run.frame_job import FrameJob
 from sparsebench.run.plan import Plan
 from sparsebench.station.offline import CONTENTS
-from sparsebench.targets.connection import cached_name, files_of, post
+from sparsebench.targets.connection import files_of, station_spec
 
 MAIN = '''"""Run this folder with the interpreter that has the engines: python3 FOLDER"""
 
@@ -45,23 +47,17 @@ def write_pack(plan: Plan, folder: Path) -> None:
             shutil.copyfile(file, folder / cached_name(file))
         return cached_name(path)
 
-    if plan.jobs[0].map:
+    jobs = [job for job in plan.jobs if isinstance(job, FrameJob)]
+    if not jobs:
         raise InputError("a pack times single frames; a suite with a map needs `sparsebench run`")
     for engine in plan.jobs[0].engines:
         if engine.python is None:
             raise InputError(f"{engine.name} cannot be packed. {engine.instructions}")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CONTENTS).touch()  # so that an interrupted pack is known for one
-    jobs = [
-        job_task(job, [entrant(job, engine, Path(str(engine.python)), ship) for engine in job.engines], "", ship)
-        for job in plan.jobs
-    ]
-    contents = {
-        "post": {**post(plan.jobs[0].target), "root": ""},
-        "jobs": jobs,
-        "created": now_after(record.created for job in plan.jobs for record in earlier_records(job)).isoformat(),
-        "folders": [str(store.folder(job.target.name, job.workload.name)) for job in plan.jobs],
-    }
+    unprobed = [None] * len(jobs[0].engines)
+    packed = [PackedJob(job.spec(unprobed, "", ship), job.request(), job.key(), str(job.folder())) for job in jobs]
+    packed_at = now_after(record.created for job in jobs for record in job.records())
     with whole_file(folder / CONTENTS) as file:
-        file.write(json.dumps(contents).encode())
+        file.write(channel.encode([replace(station_spec(jobs[0].target), root=""), packed_at, packed]))
     (folder / "__main__.py").write_text(MAIN.format(code=ship(stage_station())))

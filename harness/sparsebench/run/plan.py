@@ -3,54 +3,39 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from sparsebench.cache.digests import file_digest
 from sparsebench.cache.staging import plugin_files
 from sparsebench.common.errors import InputError
-from sparsebench.config.engine import Engine, load_engine
+from sparsebench.config.engine import load_engine
 from sparsebench.config.parameter_sweeps import sweep_points, swept
 from sparsebench.config.request import Request
 from sparsebench.config.schema import Strict
-from sparsebench.config.suite import Published, Schedule, Suite, load_suite
-from sparsebench.config.target import Precision, Target, load_target
-from sparsebench.config.tiling import MapSettings
+from sparsebench.config.suite import Suite, load_suite
+from sparsebench.config.target import Target, load_target
 from sparsebench.config.workload import Workload, load_workload
-from sparsebench.inputs.source import Source, find_source
-
-
-class Job(Strict):
-    """One workload in one configuration, on which all engines take turns."""
-
-    suite: str
-    command: str
-    target: Target
-    workload: Workload
-    source: Source
-    weights_digest: str | None
-    engines: list[Engine]
-    precision: Precision
-    threads: int
-    schedule: Schedule
-    sustain_s: float | None
-    sweep: tuple[str, float] | None
-    reduced: bool  # the suite shrank the simulated frames
-    published: Published | None
-    map: MapSettings | None = None
-    training: bool = False
-    keep_sites: bool = False  # of a user's scan, in the record
-
-    @property
-    def label(self) -> str:
-        swept = f" {self.sweep[0]}={self.sweep[1]:g}" if self.sweep else ""
-        return f"{self.workload.name}{swept}" + (f" {self.precision}" if self.precision != "fp32" else "")
+from sparsebench.inputs.source import find_source
+from sparsebench.run.frame_job import FrameJob
+from sparsebench.run.tiled_job import TiledJob
+from sparsebench.tiling.source import find_cloud
 
 
 class Plan(Strict):
-    jobs: list[Job]
+    jobs: list[Annotated[FrameJob | TiledJob, Field(discriminator="kind")]]
     again: bool
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump())  # pydantic's own cannot hold a file name that is not UTF-8
+
+    @classmethod
+    def from_json(cls, text: str) -> Plan:
+        return cls.model_validate(json.loads(text))
 
 
 def make_plan(request: Request, target: Target | None = None) -> Plan:
@@ -63,45 +48,56 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
     if request.weights and len({workload.backbone for workload, _ in workloads}) > 1:
         raise InputError("--weights is one network's checkpoint: say which with --workload")
     training = request.train or suite.train
-    if training:
-        if request.sustain or suite.map:
-            raise InputError(
-                f"a training step cannot be {'sustained' if request.sustain else 'tiled'}; drop one of them"
-            )
-        workloads = [(_as_step(workload), reduced) for workload, reduced in workloads]
-    jobs = []
+    if training and (request.sustain or suite.map):
+        raise InputError(f"a training step cannot be {'sustained' if request.sustain else 'tiled'}; drop one of them")
+    jobs: list[FrameJob | TiledJob] = []
     for workload, reduced in workloads:
         plugin_files(*workload.plugin)
         weights = weights_digest(workload)
         for sweep in sweep_points(request, suite):
             axis, value = sweep or ("", 0.0)
-            varied = swept(workload, axis, value)
+            varied = swept(_as_step(workload) if training else workload, axis, value)
             batch = int(value) if axis == "batch" else request.batch or suite.batch
-            source = find_source(varied, request.frames or suite.frames, batch)
+            kinds: list[Callable[..., FrameJob | TiledJob]]
+            if suite.map is None:
+                source = find_source(varied, request.frames or suite.frames, batch)
+                kinds = [
+                    partial(
+                        FrameJob,
+                        source=source,
+                        reduced=reduced,
+                        published=suite.published,
+                        sustain_s=request.sustain,
+                        training=training,
+                        keep_sites=request.keep_sites,
+                    )
+                ]
+            elif request.sustain or batch > 1 or axis in ("batch", "points"):
+                raise InputError(
+                    f"suite {suite.name} segments one whole map: it takes no --sustain, batch or sweep over points"
+                )
+            else:
+                cloud = find_cloud(varied.input, suite.map.points)
+                tiles: list[float | None] = list(dict.fromkeys(suite.map.tile)) or [None]
+                kinds = [partial(TiledJob, source=cloud, settings=suite.map, tile_m=tile_m) for tile_m in tiles]
             jobs += [
-                Job(
+                kind(
                     suite=suite.name,
                     command=request.command("run", request.suite),
                     target=target,
                     workload=varied,
-                    source=source,
                     weights_digest=weights,
                     engines=engines,
                     precision=precision,
                     threads=int(value) if axis == "threads" else request.threads or suite.threads or target.threads,
                     schedule=suite.schedule,
-                    sustain_s=request.sustain,
                     sweep=sweep,
-                    reduced=reduced,
-                    published=suite.published,
-                    map=suite.map,
-                    training=training,
-                    keep_sites=request.keep_sites,
                 )
                 for precision in request.precision or suite.precisions or target.precisions
+                for kind in kinds
             ]
     # The workflow's steps read the plan as JSON, and hashes must not tell a default's 10 from their 10.0.
-    return Plan.model_validate(json.loads(json.dumps(Plan(jobs=jobs, again=request.again).model_dump())))
+    return Plan.from_json(Plan(jobs=jobs, again=request.again).to_json())
 
 
 def _workloads(request: Request, suite: Suite, origin: Path) -> Iterator[tuple[Workload, bool]]:

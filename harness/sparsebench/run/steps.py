@@ -1,115 +1,120 @@
-"""The commands that the Snakefile's rules call: `python -m sparsebench.run.steps STEP RUN ARGUMENT`."""
+"""The steps of every job. The Snakefile's rules call them one by one, and `run_here` calls them all."""
 
 from __future__ import annotations
 
-import ctypes
-import json
-import signal
-import sys
-from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import suppress
+from pathlib import Path
 
-from sparsebench.common import terminal
-from sparsebench.common.errors import InputError
-from sparsebench.common.records import Record
-from sparsebench.config.request import Request
-from sparsebench.inputs.frames import ensure_frames
-from sparsebench.run import measure as jobs
-from sparsebench.run.plan import Plan, make_plan
-from sparsebench.run.preflight import download_engines, prepare_engine
-from sparsebench.run.workflow import WORK
+from sparsebench.cache import entries
+from sparsebench.cache.digests import digest
+from sparsebench.cache.staging import plugin_digest
+from sparsebench.common import identity, terminal
+from sparsebench.common.errors import EngineFailed, InputError, Unavailable
+from sparsebench.config.engine import Engine
+from sparsebench.results import store
+from sparsebench.run.job import AnyRecord, Job, Stacks
+from sparsebench.run.plan import Plan
 from sparsebench.station import machine
-from sparsebench.targets.connection import place_of
-from sparsebench.targets.environments.build import Unavailable
-from sparsebench.targets.environments.probe import ensure_environment
-
-PR_SET_PDEATHSIG = 1
-
-
-def _plan(run: str) -> Plan:
-    return Plan.model_validate(json.loads((WORK / run / "plan.json").read_bytes()))
+from sparsebench.targets.builds import download
+from sparsebench.targets.connection import connect
+from sparsebench.targets.environments import ensure_stack, existing_stack
+from sparsebench.targets.workers import open_worker, oracle_setup
 
 
-def plan(run: str, request: str) -> None:
-    (WORK / run / "plan.json").write_text(json.dumps(make_plan(Request(**json.loads(request))).model_dump()))
+def stored_records(jobs: list[Job]) -> list[AnyRecord | None]:
+    """For each job of a plan, its last record if that still stands. Nothing is built."""
+    first = jobs[0]
+    host = connect(first.target).station.describe()
+    answers = [identity.last_answer(job.records(), job.request(), host) for job in jobs]
+    if not any(answers):
+        return answers
+    stacks = [
+        existing_stack(engine, first.target, {name for one in answers for name in identity.loaded_code(one, number)})
+        for number, engine in enumerate(first.engines)
+    ]
+    return [
+        answer if answer and identity.is_stored(answer, job.key(), stacks, host) else None
+        for job, answer in zip(jobs, answers, strict=True)
+    ]
 
 
-def download(run: str) -> None:
-    download_engines(_plan(run).jobs[0])
-
-
-def environment(run: str, number: str) -> None:
-    """The receipt is empty, or says why the engine is unavailable."""
-    job = _plan(run).jobs[0]
-    place = place_of(job.target)
-    place.host()
-    with place.held(exclusive=False):
-        found = prepare_engine(job.engines[int(number)], job)
-    reason = str(found) if isinstance(found, Unavailable) else ""
-    (WORK / run / "environment" / number).write_text(reason, "utf-8", "replace")
-
-
-def frames(run: str, number: str) -> None:
-    job = _plan(run).jobs[int(number)]
-    if not job.map:
-        ensure_frames(job.workload, job.source)
-
-
-def reference(run: str, number: str, threads: str) -> None:
-    job = _plan(run).jobs[int(number)]
-    if not job.map:
-        jobs.prepare(job, int(threads))
-
-
-def measure(run: str, number: str) -> None:
-    """The receipt names the record, whose identity a cluster's login node cannot work out."""
-    plan = _plan(run)
-    job = plan.jobs[int(number)]
-    if job.map:
-        from sparsebench.tiling import suite as maps  # only now: it would slow the start of every step
-
-        (WORK / run / "measure" / number).write_text(maps.measure_unless_stored(job, plan.again))
-        return
-    reasons = [(WORK / run / "environment" / str(i)).read_text("utf-8") for i in range(len(job.engines))]
-    with place_of(job.target).held(exclusive=True):
-        environments: jobs.Environments = [
-            Unavailable(reason) if reason else ensure_environment(engine, job.target)
-            for engine, reason in zip(job.engines, reasons, strict=True)
-        ]
-        record = jobs.measure_unless_stored(job, environments, run, plan.again)
-    (WORK / run / "measure" / number).write_text(record.id)
-
-
-def report(run: str) -> None:
-    from sparsebench.cli.map import conclude_maps
-    from sparsebench.report.console.summary import conclude
-
-    plan = _plan(run)
-    receipts = [WORK / run / "measure" / str(number) for number in range(len(plan.jobs))]
-    if plan.jobs[0].map:
-        conclude_maps(plan.jobs, [receipt.read_text() for receipt in receipts])
-        return
-    records: list[Record | None] = (
-        jobs.final_records(plan) if not all(receipt.exists() for receipt in receipts) else [None] * len(receipts)
+def is_final(job: Job, record: AnyRecord) -> bool:
+    """An engine with neither a build nor an interpreter can only be mended by a file that changes the identity."""
+    return not any(
+        case.status in identity.RETRIED and (engine.build or engine.python)
+        for engine, case in zip(job.engines, record.cases, strict=True)
     )
-    for i, (job, receipt) in enumerate(zip(plan.jobs, receipts, strict=True)):
-        if receipt.exists():
-            records[i] = next((one for one in jobs.earlier_records(job) if one.id == receipt.read_text()), None)
-    conclude(records)
 
 
-def main(step: str, run: str, *arguments: str) -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # a killed run leaves nothing running
-    at_the_target: list[Callable[..., None]] = [environment, measure]  # which hold that machine themselves
-    steps: list[Callable[..., None]] = [plan, download, frames, reference, report, *at_the_target]
-    function = {function.__name__: function for function in steps}[step]
-    with terminal.program(), nullcontext() if function in at_the_target else machine.locked(exclusive=False):
+def download_engines(job: Job) -> dict[str, str]:
+    """All that needs the network, and no device. Returns, by engine, why it failed."""
+    failures = {}
+    with machine.locked(exclusive=False):
+        oracle_setup()
+        for engine in job.engines:
+            try:
+                download(engine, job.target)
+            except Unavailable as error:
+                failures[engine.name] = str(error)
+                terminal.say(f"{engine.name} could not be downloaded: {error}")
+    return failures
+
+
+def prepare_engine(job: Job, engine: Engine) -> str | None:
+    """Build its environment if need be, and refuse settings that its adapter does not know.
+
+    Returns why it is unavailable, if it is.
+    """
+
+    def start(_: Path) -> None:
+        with open_worker(job.setup(engine), timeout_s=job.schedule.timeout_s):
+            pass
+
+    with connect(job.target).held(exclusive=False):
         try:
-            function(run, *arguments)
-        except (InputError, OSError) as error:
-            (WORK / run / "error").write_text(json.dumps(str(error)))  # on a cluster our own words go to a job's log
-            raise
+            stack = ensure_stack(engine, job.target)
+            if engine.settings:
+                with suppress(EngineFailed):  # which is left to become a result
+                    entries.ensure("settings", digest(engine.settings, stack, plugin_digest(*engine.plugin)), start)
+        except Unavailable as error:
+            terminal.say(f"{engine.name} is unavailable: {error}")
+            return str(error)
+        except InputError as error:
+            raise InputError(f"engine {engine.name}: {error}") from None
+    return None
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def prepare_inputs(job: Job) -> None:
+    with machine.locked(exclusive=False):
+        job.prepare_inputs()
+
+
+def prepare_references(job: Job, threads: int | None = None) -> None:
+    with machine.locked(exclusive=False):
+        job.prepare_references(threads)
+
+
+def measure(job: Job, unavailable: list[str | None], run: str, again: bool) -> AnyRecord:
+    """Unless it is stored. An engine that failed is tried again; if it works now, all are measured anew."""
+    with connect(job.target).held(exclusive=True):
+        stacks: Stacks = [
+            ensure_stack(engine, job.target) if reason is None else Unavailable(reason)
+            for engine, reason in zip(job.engines, unavailable, strict=True)
+        ]
+        record = None if again else stored_records([job])[0]
+        if record is None or not job.still_fails(record, stacks):
+            record = job.measure(stacks, run)
+            store.add(record)
+        return record
+
+
+def run_here(plan: Plan) -> list[AnyRecord]:
+    """In this process, for a command that gives an answer and no report. Bad scans are named before any build."""
+    first, run = plan.jobs[0], identity.new_id()
+    connect(first.target).station.describe()
+    for job in plan.jobs:
+        prepare_inputs(job)
+    unavailable = [prepare_engine(first, engine) for engine in first.engines]
+    for job in plan.jobs:
+        prepare_references(job)
+    return [measure(job, unavailable, run, plan.again) for job in plan.jobs]

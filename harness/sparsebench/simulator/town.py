@@ -14,7 +14,7 @@ STRETCH_M = (160, 80)  # along the street, and across it
 STRETCHES_IN_A_STREET, SCAN_SPACING_M = 16, 20
 
 
-def simulate_map(points: int) -> Iterator[Cloud]:
+def simulate_town(points: int) -> Iterator[Cloud]:
     """Exactly `points` in all, about a million at a time. A larger map holds every smaller one."""
     for number in count():
         stretch = _stretch(number)

@@ -12,16 +12,11 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from sparsebench.common import channel, terminal
-from sparsebench.common.errors import InputError
+from sparsebench.common.channel import Call, Failure, Progress, Reply
+from sparsebench.common.errors import EngineFailed, InputError
 
 MAX_LINE_BYTES = 64_000_000
 Self = TypeVar("Self")
-
-
-class WorkerFailed(Exception):
-    def __init__(self, status: str, reason: str) -> None:
-        super().__init__(reason)
-        self.status, self.reason = status, reason
 
 
 class Child:
@@ -29,7 +24,7 @@ class Child:
 
     def __init__(self, command: list[str], cwd: Path, variables: dict[str, str], timeout_s: float | None) -> None:
         self.timeout_s = timeout_s
-        self._replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Reply | Failure | None] = queue.SimpleQueue()
         self._log = b""
         self._unanswered: list[str] = []
         self._writing = threading.Lock()
@@ -48,9 +43,9 @@ class Child:
         with stream:
             while line := stream.readline(MAX_LINE_BYTES):
                 with suppress(ValueError):  # cut short by the process's death
-                    message = channel.decode(line) or {}
-                    if "say" in message:
-                        terminal.say(message["say"])
+                    message = channel.decode(line)
+                    if isinstance(message, Progress):
+                        terminal.say(message.text)
                     elif message:
                         self._replies.put(message)
         self._replies.put(None)
@@ -72,12 +67,12 @@ class Child:
         """Alive, with every request answered. One that an interruption cut short is not."""
         return self._process.poll() is None and not self._unanswered
 
-    def send(self, request: str, /, **arguments: Any) -> None:
-        self._unanswered.append(request)
-        self._write(channel.encode({"request": request, "arguments": arguments}))
+    def send(self, call: Call) -> None:
+        self._unanswered.append(call.method)
+        self._write(channel.encode(call))
 
     def receive(self, extra_s: float = 0) -> Any:
-        reply: dict[str, Any] | None = None
+        reply: Reply | Failure | None = None
         request, waited = self._unanswered[0], 0.0
         # Not by end of file alone: a child of the engine may keep the pipe open after the worker died.
         while True:
@@ -89,22 +84,20 @@ class Child:
                 break
             if self.timeout_s is not None and waited >= self.timeout_s + extra_s:
                 self.close()
-                raise WorkerFailed("timeout", f"no answer to {request} within {self.timeout_s:g} s")
+                raise EngineFailed("timeout", f"no answer to {request} within {self.timeout_s:g} s")
         if reply is None:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             self.close()
             raise self._death(request, self._process.returncode, self._log.decode(errors="replace"))
         del self._unanswered[0]
-        if "result" in reply:
-            return reply["result"]
-        if reply["status"] == "bad_input":
-            raise InputError(reply["reason"])
-        raise WorkerFailed(reply["status"], reply["reason"])
+        if isinstance(reply, Reply):
+            return reply.result
+        raise InputError(reply.reason) if reply.status is None else EngineFailed(reply.status, reply.reason)
 
-    def call(self, request: str, /, **arguments: Any) -> Any:
-        self.send(request, **arguments)
-        return self.receive()
+    def call(self, call: Call, extra_s: float = 0) -> Any:
+        self.send(call)
+        return self.receive(extra_s)
 
     def _death(self, request: str, code: int, log: str) -> Exception:
         raise NotImplementedError

@@ -8,14 +8,15 @@ import platform
 import re
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 from sparsebench.common import system, terminal
 from sparsebench.common.errors import InputError
+from sparsebench.common.records import Hardware, Host
+from sparsebench.common.specs import StationSpec
 from sparsebench.station.devices import jetson
 from sparsebench.station.devices.sensors import Sensors, is_named
 from sparsebench.station.resources import cpu_quota
-from sparsebench.station.tasks import Post
 
 ROOT = Path("/")
 GOVERNOR = Path("/sys/devices/system/cpu/cpufreq/policy0/scaling_governor")
@@ -23,48 +24,42 @@ GOVERNOR = Path("/sys/devices/system/cpu/cpufreq/policy0/scaling_governor")
 LOCK = Path(os.environ.get("SPARSEBENCH_LOCK") or "/tmp/sparsebench.lock")
 
 
-def find_sensors(post: Post) -> Sensors:
+def find_sensors(spec: StationSpec) -> Sensors:
     if jetson.is_jetson(ROOT):
         return jetson.Jetson(ROOT)
-    if post["device"] != "cuda":
+    if spec.device != "cuda":
         return Sensors()
     from sparsebench.station.devices.nvml import Card
 
     try:
-        return Card(post["card"], post["device_name"])
+        return Card(spec.card, spec.device_name)
     except InputError as error:
         ways = "use --target cpu, or reach a GPU by `ssh` in the target's file, --profile slurm or `sparsebench pack`"
-        raise InputError(f"target {post['target']} needs an NVIDIA GPU, but {error}; {ways}") from None
+        raise InputError(f"target {spec.target} needs an NVIDIA GPU, but {error}; {ways}") from None
 
 
-def describe(post: Post, sensors: Sensors) -> dict[str, Any]:
-    """A records.Host. Refuses a target that this host is not."""
+def describe(spec: StationSpec, sensors: Sensors) -> Host:
+    """Refuses a target that this host is not."""
     found, cpu = sensors.device(), _cpu()
-    device = found.name if post["device"] == "cuda" else None
-    if not is_named(device or cpu, post["device_name"]):
+    device = found.name if spec.device == "cuda" else None
+    if not is_named(device or cpu, spec.device_name):
         raise InputError(
-            f"target {post['target']} is for {post['device_name']}, but {platform.node()} has {device or cpu}; "
-            f"use --target {post['device']}"
+            f"target {spec.target} is for {spec.device_name}, but {platform.node()} has {device or cpu}; "
+            f"use --target {spec.device}"
         )
-    return {
-        "name": platform.node(),
-        "hardware": {
-            "cpu": cpu,
-            "architecture": platform.machine(),
-            "cores": os.cpu_count() or 1,
-            "device": device,
-            "power_mode": found.power_mode,
-        },
-        "memory_gb": float(round(system.byte_counts(Path("/proc/meminfo"))["MemTotal"] / 1e9)),
-        "system": platform.platform(),
-        "driver": found.driver,
-        "card": found.uuid,
-        "device_memory_gb": found.memory_gb,
-        "power_scope": found.power_scope,
-        "affinity": sorted(os.sched_getaffinity(0)),
-        "cpu_quota": cpu_quota(),
-        "governor": GOVERNOR.read_text().strip() if GOVERNOR.exists() else None,
-    }
+    return Host(
+        name=platform.node(),
+        hardware=Hardware(cpu, platform.machine(), os.cpu_count() or 1, device, found.power_mode),
+        memory_gb=float(round(system.byte_counts(Path("/proc/meminfo"))["MemTotal"] / 1e9)),
+        system=platform.platform(),
+        driver=found.driver,
+        card=found.uuid,
+        device_memory_gb=found.memory_gb,
+        power_scope=found.power_scope,
+        affinity=sorted(os.sched_getaffinity(0)),
+        cpu_quota=cpu_quota(),
+        governor=GOVERNOR.read_text().strip() if GOVERNOR.exists() else None,
+    )
 
 
 def _cpu() -> str:

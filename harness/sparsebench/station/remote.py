@@ -11,22 +11,23 @@ import tempfile
 import threading
 import time
 import traceback
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from sparsebench.common import channel, eviction
-from sparsebench.common.errors import InputError
+from sparsebench.common.channel import Call, Failure, Progress, Reply
+from sparsebench.common.errors import EngineFailed, InputError
 from sparsebench.common.files import checksum, whole_file
-from sparsebench.station.child import WorkerFailed
+from sparsebench.common.specs import StationSpec
 from sparsebench.station.service import Station
-from sparsebench.station.tasks import Post
 
 CHUNK_BYTES = 2**18
 
 
 class RemoteStation(Station):
-    def __init__(self, post: Post) -> None:
-        super().__init__(post, lambda text: _tell({"say": text}))
+    def __init__(self, spec: StationSpec) -> None:
+        super().__init__(spec, lambda text: _tell(Progress(text)))
         self._arriving = tempfile.TemporaryFile()  # noqa: SIM115  (it has no name, so a cut leaves nothing)
         with eviction.using(Path(sys.path[0]).parent):  # this process's own code. It never ends in good order
             eviction.evict(self.root, eviction.limit_bytes())
@@ -57,14 +58,14 @@ class RemoteStation(Station):
         shutil.rmtree(self.root / name, ignore_errors=True)
 
 
-def _tell(message: dict[str, Any]) -> None:
+def _tell(message: Reply | Failure | Progress) -> None:
     sys.stdout.buffer.write(channel.encode(message))
     sys.stdout.buffer.flush()
 
 
-def _listen(patience_s: float) -> queue.SimpleQueue[dict[str, Any]]:
+def _listen(patience_s: float) -> queue.SimpleQueue[Call]:
     """The requests. Once the driver is gone this process ends, whatever it is doing, and its workers end with it."""
-    requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    requests: queue.SimpleQueue[Call] = queue.SimpleQueue()
     heard = threading.Event()
 
     def read() -> None:
@@ -91,17 +92,17 @@ def _listen(patience_s: float) -> queue.SimpleQueue[dict[str, Any]]:
 def serve(root: str, patience_s: float) -> None:
     requests, station = _listen(patience_s), None
     while True:
-        message = requests.get()
+        call = requests.get()
         try:
-            if station is None:
-                station, result = RemoteStation({**message["arguments"]["post"], "root": root}), None  # type: ignore[typeddict-item]
+            if station is None:  # the first call opens it
+                station = RemoteStation(replace(cast(StationSpec, call.arguments[0]), root=root))
+                _tell(Reply(None))
             else:
-                result = getattr(station, message["request"])(**message["arguments"])
-            _tell({"result": result})
-        except WorkerFailed as failure:
-            _tell({"status": failure.status, "reason": failure.reason})
+                _tell(Reply(call.on(station)))
+        except EngineFailed as failure:
+            _tell(Failure(failure.status, failure.reason))
         except (InputError, OSError) as error:
-            _tell({"status": "bad_input", "reason": str(error)})
+            _tell(Failure(None, str(error)))
         except Exception:
             traceback.print_exc()
             sys.stderr.flush()

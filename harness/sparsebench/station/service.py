@@ -5,37 +5,38 @@ from __future__ import annotations
 import statistics
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable
+from typing import Callable
 
-from sparsebench.common.errors import InputError
+from sparsebench.common.channel import Call
+from sparsebench.common.errors import InputError, Unavailable
 from sparsebench.common.files import load_arrays
-from sparsebench.common.frame import batch
-from sparsebench.common.stored import RETRIED, identity
-from sparsebench.common.voxels import VoxelSpec, voxelise
+from sparsebench.common.identity import RETRIED
+from sparsebench.common.records import Host, Measured, Stack, Status
+from sparsebench.common.specs import Interpreter, JobSpec, NetworkSpec, StationSpec, WorkerSpec
+from sparsebench.common.voxels import VoxelSpec, voxelise_batch
 from sparsebench.station import interpreters, machine
-from sparsebench.station.child import WorkerFailed
-from sparsebench.station.engine_run import Contestant
-from sparsebench.station.scheduler import Contest
-from sparsebench.station.tasks import Interpreter, JobTask, Launch, Post
+from sparsebench.station.devices.sensors import describe_readings
+from sparsebench.station.engine_run import EngineRun
+from sparsebench.station.scheduler import Scheduler
 from sparsebench.station.variables import Variables
 from sparsebench.station.workers import Worker
 
 
 class Station:
-    def __init__(self, post: Post, say: Callable[[str], None]) -> None:
-        self.post, self.say, self.root = post, say, Path(post["root"])
-        self.sensors = machine.find_sensors(post)
+    def __init__(self, spec: StationSpec, say: Callable[[str], None]) -> None:
+        self.spec, self.say, self.root = spec, say, Path(spec.root)
+        self.sensors = machine.find_sensors(spec)
         self._held = ExitStack()
         self._workers: dict[int, Worker] = {}
 
-    def describe(self) -> dict[str, Any]:
-        return machine.describe(self.post, self.sensors)
+    def describe(self) -> Host:
+        """Refuses a target that this host is not."""
+        return machine.describe(self.spec, self.sensors)
 
-    def read_sensors(self) -> dict[str, Any]:
-        reading = self.sensors.read()
-        return {**asdict(reading), **asdict(self.sensors.rivals())} if reading else {}
+    def read_sensors(self) -> str | None:
+        return describe_readings(self.sensors)
 
     def lock(self, exclusive: bool) -> None:
         self._held.enter_context(machine.locked(exclusive, self.say))
@@ -43,70 +44,71 @@ class Station:
     def unlock(self) -> None:
         self._held.close()
 
-    def probe(self, interpreter: Interpreter, code: list[str]) -> dict[str, Any]:
+    def probe(self, interpreter: Interpreter, code: list[str]) -> Stack:
         self.root.mkdir(parents=True, exist_ok=True)  # a launcher may mount it
         return interpreters.probe(interpreter, self.root, code)
 
-    def _start(self, launch: Launch, timeout_s: float | None, variables: Variables) -> Worker:
-        """By UUID, since CUDA and NVML may number the cards differently."""
-        card = self.sensors.device().uuid
-        return Worker(launch, self.root, timeout_s, {**variables, **({"CUDA_VISIBLE_DEVICES": card} if card else {})})
+    def _start(
+        self, spec: WorkerSpec, timeout_s: float | None, variables: Variables, network: NetworkSpec | None
+    ) -> Worker:
+        if card := self.sensors.device().uuid:  # by UUID, since CUDA and NVML may number the cards differently
+            variables = {**variables, "CUDA_VISIBLE_DEVICES": card}
+        return Worker(spec, self.root, timeout_s, variables, network)
 
-    def open_worker(self, launch: Launch, timeout_s: float | None) -> int:
+    def open_worker(self, spec: WorkerSpec, timeout_s: float | None) -> int:
         with ExitStack() as unless_started:
-            worker = unless_started.enter_context(self._start(launch, timeout_s, {}))
-            worker.receive()
+            worker = unless_started.enter_context(self._start(spec, timeout_s, {}, None))
+            worker.started()
             unless_started.pop_all()
         self._workers[id(worker)] = worker
         return id(worker)
 
-    def ask(self, worker: int, request: str, arguments: dict[str, Any]) -> Any:
-        return self._workers[worker].call(request, **arguments)
+    def ask(self, worker: int, call: Call) -> object:
+        return self._workers[worker].call(call)
+
+    def loaded_code(self, worker: int, by_plugins: bool) -> dict[str, str]:
+        """A hash of each package, module and library that it has loaded so far."""
+        one = self._workers[worker]
+        imports = one.requests().imports(by_plugins)
+        return interpreters.probe(one.spec.interpreter, self.root, imports, one.began_s).code if imports else {}
 
     def close_worker(self, worker: int) -> None:
         self._workers.pop(worker).close()
 
-    def _contest(self, job: JobTask) -> Contest:
-        contestants = [Contestant(entrant, job, self.sensors, self._start) for entrant in job["entrants"]]
-        return Contest(contestants, job, self.sensors, self.post["device"] == "cuda", self.say)
+    def _scheduler(self, job: JobSpec) -> Scheduler:
+        runs = [EngineRun(entry, job, self.sensors, self._start) for entry in job.engines]
+        return Scheduler(runs, job, self.sensors, self.spec.device == "cuda", self.say)
 
-    def still_stands(self, job: JobTask, statuses: list[str]) -> bool:
-        """Whether the engines that failed in an earlier record of this job still fail in the same way."""
-        failed = [(entrant, status) for entrant, status in zip(job["entrants"], statuses) if status in RETRIED]
-        contest = self._contest({**job, "entrants": [entrant for entrant, _ in failed]})
-        contest.rehearse()
-        if [contestant.case["status"] for contestant in contest.contestants] != [status for _, status in failed]:
+    def still_fails(self, job: JobSpec, statuses: list[Status]) -> bool:
+        """Whether all the engines that failed in an earlier record of this job fail in the same way now."""
+        failed = [(entry, status) for entry, status in zip(job.engines, statuses) if status in RETRIED]
+        scheduler = self._scheduler(replace(job, engines=[entry for entry, _ in failed]))
+        scheduler.rehearse()
+        if [run.case.status for run in scheduler.runs] != [status for _, status in failed]:
             return False
-        for entrant, status in failed:
-            self.say(f"{job['label']}: {entrant['case']['engine']} is still {status}")
+        for entry, status in failed:
+            self.say(f"{job.label}: {entry.case.engine} is still {status}")
         return True
 
-    def measure(self, job: JobTask) -> dict[str, Any]:
-        """A records.Record, but for its id and date: this machine's clock may be wrong. Ask with it locked."""
-        host, contest, began_s = self.describe(), self._contest(job), time.time()
-        self.say(f"{job['label']}: measuring {', '.join(one['case']['engine'] for one in job['entrants'])}")
-        sampling = contest.run()
-        if self.describe()["hardware"] != host["hardware"]:
-            raise InputError(f"the power mode of {host['name']} changed during {job['label']}; repeat the command")
-        for entrant, contestant in zip(job["entrants"], contest.contestants):
-            if entrant["launch"] and (stack := contestant.case["stack"]):
-                with suppress(WorkerFailed):  # an interpreter that has gone will not be taken for the same one
-                    now = interpreters.probe(entrant["launch"]["interpreter"], self.root, contestant.imports, began_s)
-                    stack["code"] = now["code"]
-        return {
-            **job["record"],
-            "identity": identity(job["key"], [one.case["stack"] for one in contest.contestants], host),
-            "host": host,
-            "voxelise_ms": [self._voxelise_ms(paths, VoxelSpec(**job["network"]["voxels"])) for paths in job["points"]],
-            "sampling": sampling,
-            "cases": [contestant.case for contestant in contest.contestants],
-        }
+    def measure(self, job: JobSpec) -> Measured:
+        """Ask with the machine locked."""
+        host, scheduler, began_s = self.describe(), self._scheduler(job), time.time()
+        self.say(f"{job.label}: measuring {', '.join(entry.case.engine for entry in job.engines)}")
+        sampling = scheduler.measure()
+        if self.describe().hardware != host.hardware:
+            raise InputError(f"the power mode of {host.name} changed during {job.label}; repeat the command")
+        for run in scheduler.runs:
+            if run.spec and run.case.stack:
+                with suppress(Unavailable):  # an interpreter that has gone will not be taken for the same one
+                    run.case.stack.code = interpreters.probe(run.spec.interpreter, self.root, run.imports, began_s).code
+        voxelise_ms = [self._voxelise_ms(paths, job.network.voxels) for paths in job.points]
+        return Measured(host, voxelise_ms, sampling, [run.case for run in scheduler.runs])
 
     def _voxelise_ms(self, paths: list[str], spec: VoxelSpec) -> float:
         """From points in memory to voxels in memory: the median of three."""
         clouds, times = [load_arrays(self.root / path) for path in paths], []
         for _ in range(3):
             start = time.perf_counter()
-            batch([voxelise(cloud["xyz"], cloud["feats"], spec).frame for cloud in clouds])
+            voxelise_batch(clouds, spec)
             times.append((time.perf_counter() - start) * 1e3)
         return statistics.median(times)

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import re
 import signal
+import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import cast
 
-from sparsebench.station.child import Child, WorkerFailed, last_words
+from sparsebench.common.channel import Proxy
+from sparsebench.common.errors import EngineFailed
+from sparsebench.common.requests import Requests, Versions
+from sparsebench.common.specs import NetworkSpec, WorkerSpec
+from sparsebench.station.child import Child, last_words
 from sparsebench.station.interpreters import command
-from sparsebench.station.tasks import Launch
 from sparsebench.station.variables import Variables, fair
 
 # The staged code takes the working directory's place on the path.
@@ -21,30 +27,36 @@ START = (
 
 class Worker(Child):
     def __init__(
-        self, launch: Launch, root: Path, timeout_s: float | None = None, variables: Variables | None = None
+        self, spec: WorkerSpec, root: Path, timeout_s: float | None, variables: Variables, network: NetworkSpec | None
     ) -> None:
-        """Starts the process and its engine without waiting; the first `receive` gives the stack that it found."""
-        self._oom_kills, self._launched = _oom_kills(), bool(launch["interpreter"]["launcher"])
-        self.grace_s = 10 * self._launched
-        fixed = {**fair(launch["engine"]["threads"], launch["engine"]["precision"]), **(variables or {})}
-        words, environment = command(launch["interpreter"], root, root, fixed, "-c", START, launch["code"])
+        """Starts the process, its engine and any network without waiting. Call `started` next."""
+        self.spec, self.began_s = spec, time.time()
+        self._oom_kills, self._launched = _oom_kills(), bool(spec.interpreter.launcher)
+        self.grace_s = 10 if self._launched else 0
+        fixed = {**fair(spec.engine.threads, spec.engine.precision), **variables}
+        words, environment = command(spec.interpreter, root, root, fixed, "-c", START, spec.code)
         super().__init__(words, root, environment, timeout_s)
         with suppress(OSError):  # if memory runs out, let it be the engine that goes and not the driver
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
-        self.send("start", engine=launch["engine"])
+        cast(Requests, Proxy(self.send)).start(spec.engine, network)
 
-    def pin(self, core: int) -> None:
-        self.call("pin", core=core)
+    def started(self) -> Versions:
+        return self.receive()
+
+    def requests(self, extra_s: float = 0) -> Requests:
+        """Each may take that much longer than the time-out."""
+        return cast(Requests, Proxy(partial(self.call, extra_s=extra_s)))
 
     def _death(self, request: str, code: int, log: str) -> Exception:
         if self._launched and code - 128 in signal.valid_signals():  # as a shell reports a signal
             code = 128 - code
         ending = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         if (code == -signal.SIGKILL and _oom_kills() > self._oom_kills) or "bad_alloc" in log:
-            return WorkerFailed("out_of_memory", f"the process ran out of memory during {request}")
+            return EngineFailed("out_of_memory", f"the process ran out of memory during {request}")
         fatal = log.partition("Fatal Python error")[2].strip(": ").splitlines()[:5]  # faulthandler's innermost frames
         said = last_words(fatal or log.strip().splitlines()[-3:])
-        return WorkerFailed("crashed", f"the process {ending} during {request}{': ' * bool(said)}{said}")
+        reason = f"the process {ending} during {request}"
+        return EngineFailed("crashed", f"{reason}: {said}" if said else reason)
 
 
 def _oom_kills() -> int:

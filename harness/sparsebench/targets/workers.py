@@ -1,39 +1,100 @@
-"""How a worker is started, and one on this machine for the driver's own use."""
+"""An engine in a worker, on a target's machine."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 
-from sparsebench.cache.locations import cache_dir
+import numpy as np
+
 from sparsebench.cache.staging import stage
-from sparsebench.common.task import ORACLE, EngineTask, NetworkTask
-from sparsebench.config.engine import Engine
-from sparsebench.station import workers
-from sparsebench.station.child import WorkerFailed
-from sparsebench.station.tasks import Launch
-from sparsebench.targets.connection import Ship
+from sparsebench.common.channel import Proxy
+from sparsebench.common.errors import InputError, Unavailable
+from sparsebench.common.files import load_arrays
+from sparsebench.common.frame import Frame
+from sparsebench.common.precisions import EXACT
+from sparsebench.common.requests import Requests, Sizes
+from sparsebench.common.specs import ORACLE, EngineSpec, NetworkSpec, WorkerSpec
+from sparsebench.config.engine import Engine, load_engine
+from sparsebench.config.target import Target, load_target
+from sparsebench.targets.builds import ensure_python
+from sparsebench.targets.connection import Connection, Ship, connect
 
-__all__ = ["Worker", "WorkerFailed", "launch", "shipped"]
-
-
-def launch(python: Path, engine: Engine, task: EngineTask, backbone: tuple[str, str] | None, ship: Ship) -> Launch:
-    code = stage(("adapters", ORACLE), engine.plugin, *([backbone] if backbone else []))
-    return {"interpreter": engine.interpreter(python), "code": ship(code), "engine": asdict(task)}
-
-
-def shipped(network: NetworkTask, ship: Ship) -> dict[str, Any]:
-    return asdict(replace(network, weights=network.weights and ship(Path(network.weights))))
+Answer = TypeVar("Answer")
+Plugin = tuple[str, str]
 
 
-class Worker(workers.Worker):
-    def __init__(
-        self,
-        python: Path,
-        engine: Engine,
-        task: EngineTask,
-        backbone: tuple[str, str] | None = None,
-        timeout_s: float | None = None,
-    ) -> None:
-        super().__init__(launch(python, engine, task, backbone, str), cache_dir(), timeout_s)
+@dataclass(frozen=True)
+class Setup:
+    """How an engine is to run."""
+
+    engine: Engine
+    target: Target
+    precision: str
+    threads: int
+
+    def worker_spec(self, backbone: Plugin | None, ship: Ship) -> WorkerSpec:
+        engine, plugins = self.engine, [("adapters", ORACLE), self.engine.plugin]
+        interpreter = engine.interpreter(ensure_python(engine, self.target))
+        code = stage(*plugins, backbone) if backbone else stage(*plugins)
+        spec = EngineSpec(engine.adapter, engine.settings, self.target.device, self.precision, self.threads)
+        return WorkerSpec(interpreter, ship(code), spec)
+
+
+@dataclass(frozen=True)
+class OpenWorker:
+    connection: Connection
+    number: int
+
+    @property
+    def ask(self) -> Requests:
+        return cast(Requests, Proxy(lambda call: self.connection.station.ask(self.number, call)))
+
+    def load(self, network: NetworkSpec) -> Sizes:
+        return self.ask.load(shipped(network, self.connection.ship))
+
+    def loaded_code(self, by_plugins: bool = False) -> dict[str, str]:
+        return self.connection.station.loaded_code(self.number, by_plugins)
+
+    def exchange(self, frame: Frame, request: Callable[[str, str], Answer]) -> tuple[Answer, dict[str, np.ndarray]]:
+        """Make a request that reads the frame from one file and writes arrays to another."""
+        with self.connection.scratch() as folder:
+            sent, received = folder / "frame.npz", folder / "outputs.npz"
+            frame.save(sent)
+            answer = request(self.connection.ship(sent), self.connection.name(received))
+            self.connection.fetch(received)
+            return answer, load_arrays(received)
+
+
+@contextmanager
+def open_worker(setup: Setup, backbone: Plugin | None = None, timeout_s: float | None = None) -> Iterator[OpenWorker]:
+    """A fresh process, with its engine started."""
+    connection = connect(setup.target)
+    number = connection.station.open_worker(setup.worker_spec(backbone, connection.ship), timeout_s)
+    try:
+        yield OpenWorker(connection, number)
+    finally:
+        connection.tidy(lambda: connection.station.close_worker(number))
+
+
+def oracle_setup(threads: int | None = None) -> Setup:
+    """Always on this machine. Its environment is built if need be."""
+    cpu = load_target("cpu").model_copy(update={"ssh": None})
+    setup = Setup(load_engine(ORACLE, cpu), cpu, EXACT, threads or len(os.sched_getaffinity(0)))
+    try:
+        ensure_python(setup.engine, cpu)
+    except Unavailable as error:
+        raise InputError(f"nothing can be checked without the {ORACLE} engine: {error}") from None
+    return setup
+
+
+def open_oracle(backbone: Plugin, threads: int | None = None) -> AbstractContextManager[OpenWorker]:
+    return open_worker(oracle_setup(threads), backbone)
+
+
+def shipped(network: NetworkSpec, ship: Ship) -> NetworkSpec:
+    return replace(network, weights=ship(Path(network.weights))) if network.weights else network

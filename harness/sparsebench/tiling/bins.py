@@ -5,22 +5,23 @@ from __future__ import annotations
 import itertools
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from pydantic import BaseModel
 
 from sparsebench.common import system
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
 from sparsebench.common.frame import Frame
-from sparsebench.common.records import Part
 from sparsebench.common.voxels import MAX_CELLS_PER_AXIS, VoxelSpec, voxelise
 from sparsebench.config.workload import Workload
 from sparsebench.inputs.points import prepare, recentred
 from sparsebench.scans.cloud import Cloud
-from sparsebench.tiling.source import MapSource
+from sparsebench.tiling.source import CloudSource
 from sparsebench.tiling.tiles import Tile, Tiling, around
 
 MAX_TILES = 200_000
@@ -28,7 +29,7 @@ BLOCK = 1_000_000  # points
 GAPS = "gaps"
 
 
-class Index(Part):
+class Index(BaseModel):
     tiles: list[tuple[Tile, int]]  # with their own points, most first
     origin: tuple[float, float, float]  # what was subtracted from the points
     reach_m: float  # the farthest x or y from there
@@ -56,10 +57,7 @@ class Bins:
         return _path(self.directory, tile)
 
     def own_points(self, tile: Tile) -> np.ndarray:
-        points = np.fromfile(self.path(tile), point_layout(self.voxels))
-        if len(points) != self.index.counts[tile]:  # bins are not synced, so a power cut can shorten one
-            raise InputError(f"{self.path(tile)} is damaged; delete {self.directory.parent} to start again")
-        return points
+        return np.fromfile(self.path(tile), point_layout(self.voxels))
 
     def with_halo(self, tile: Tile) -> np.ndarray:
         parts = (self.own_points(one) for one in around(tile) if one in self.index.counts)
@@ -90,27 +88,31 @@ def frame_of(points: np.ndarray, voxels: VoxelSpec, centre: np.ndarray | None = 
     return voxelise(points["cell"] - shift, feats, on_cells).frame
 
 
-def ensure_bins(source: MapSource, workload: Workload, tiling: Tiling, directory: Path) -> Bins:
-    marker = directory / "index.json"
-    if not marker.exists():
-        shutil.rmtree(directory, ignore_errors=True)  # what an interrupted run left
-        directory.mkdir(parents=True)
-        index = _fill(source, workload, tiling, directory)
-        with whole_file(marker) as file:
-            file.write(index.model_dump_json().encode())
-    return Bins(directory, workload.voxels, tiling, Index.model_validate_json(marker.read_bytes()))
+def ensure_bins(source: CloudSource, workload: Workload, tiling: Tiling, directory: Path) -> Bins:
+    """They are made again if a run was interrupted before their end, or a power cut has shortened one."""
+    marker, size = directory / "index.json", point_layout(workload.voxels).itemsize
+    with suppress(OSError, ValueError):
+        index = Index.model_validate_json(marker.read_bytes())
+        if (directory / GAPS).exists() and all(_path(directory, t).stat().st_size == n * size for t, n in index.tiles):
+            return Bins(directory, workload.voxels, tiling, index)
+    shutil.rmtree(directory, ignore_errors=True)
+    directory.mkdir(parents=True)
+    index = _fill(source, workload, tiling, directory)
+    with whole_file(marker) as file:
+        file.write(index.model_dump_json().encode())
+    return Bins(directory, workload.voxels, tiling, index)
 
 
 def _path(directory: Path, tile: Tile) -> Path:
     return directory / f"{tile[0]}_{tile[1]}.points"
 
 
-def _fill(source: MapSource, workload: Workload, tiling: Tiling, directory: Path) -> Index:
+def _fill(source: CloudSource, workload: Workload, tiling: Tiling, directory: Path) -> Index:
     whole = workload.overridden({"input": {"transform": None, "max_points": None, "submap_points": None}}, "map")
     counts: dict[Tile, int] = {}
     notes: list[str] = []
     origin, seconds, reach_m, dropped = None, 0.0, 0.0, 0
-    for cloud in source.parts():
+    for cloud in source.parts(workload.input):
         start = time.perf_counter()
         if origin is None:
             sample = cloud.select(np.arange(0, len(cloud.xyz), len(cloud.xyz) // 1000 + 1))

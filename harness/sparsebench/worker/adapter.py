@@ -9,16 +9,9 @@ from typing import Any, Callable, ClassVar, ContextManager, Optional
 import torch
 
 from sparsebench.common.errors import InputError, Unsupported
+from sparsebench.common.precisions import PRECISIONS
 from sparsebench.worker.clocks import MapClock
 from sparsebench.worker.geometry import Layer, Level
-
-DTYPES = {
-    "fp64": torch.float64,
-    "fp32": torch.float32,
-    "tf32": torch.float32,
-    "fp16": torch.float16,
-    "bf16": torch.bfloat16,
-}
 
 Convolve = Callable[[Any, Level, Level], Any]
 """(engine tensor, its level, the output's level) -> a new engine tensor."""
@@ -36,6 +29,9 @@ class Adapter(ABC):
 
     Raise `Unsupported` with the reason for whatever the engine would get wrong or crash on.
     """
+
+    offers: ClassVar[tuple[str, ...]] = ("voxels",)
+    """What it has layers on. One that offers "points" implements `PointAdapter`."""
 
     precisions: ClassVar[dict[str, tuple[str, ...]]] = {"cpu": ("fp32",)}
     """The precisions that the engine really computes in, by kind of device."""
@@ -59,7 +55,7 @@ class Adapter(ABC):
             raise Unsupported(f"the engine does not compute in {precision} on {device.type}, {others}")
         self.device = device
         self.precision = precision
-        self.dtype = DTYPES[precision]
+        self.dtype = getattr(torch, PRECISIONS[precision].dtype)
         self.settings = {**self.defaults, **settings}
         self.clock: MapClock | None = None  # set only during the pass that times kernel maps
         self.composed: set[str] = set()  # layers built from parts, because the engine has none

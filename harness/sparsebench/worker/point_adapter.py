@@ -77,7 +77,7 @@ ConvolvePoints = Callable[[torch.Tensor, Any, Optional[torch.Tensor]], torch.Ten
 class PointAdapter(Adapter):
     """An engine for networks on points. Its tensor is the feature matrix alone, with rows in their points' order."""
 
-    points_only: ClassVar[bool] = True
+    offers: ClassVar[tuple[str, ...]] = ("points",)
 
     def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> torch.Tensor:
         level.state["sites"] = coords.long()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -19,11 +19,11 @@ LEAST_RADIUS, MOST_RADIUS = 2, 8  # in cells. Below 2, a coarser point might hav
 
 
 def point_engine(adapter: Adapter) -> PointAdapter:
-    if not isinstance(adapter, PointAdapter):
+    if "points" not in adapter.offers:
         raise Unsupported("this network works on points and their radius neighbours, and the engine only on voxels")
     if torch.finfo(adapter.dtype).bits < 32:
         raise Unsupported(f"the points' positions are features, and {adapter.precision} would move them by whole cells")
-    return adapter
+    return cast(PointAdapter, adapter)
 
 
 def cell_size(voxels: VoxelSpec) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Sequence
+from typing import Any, Dict, Sequence
 
 import torch
 
@@ -12,13 +12,16 @@ from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.geometry import Level
 from sparsebench.worker.sites import distinct_sites
 
+Outputs = Dict[str, Any]
+"""A network's, by name: each a SparseTensor or a torch tensor."""
+
 
 @dataclass(frozen=True)
 class Pass:
     """What the tensors of one forward pass share."""
 
     adapter: Adapter
-    exposed: dict[str, Any] | None = None
+    exposed: Outputs | None = None
 
 
 class SparseTensor:

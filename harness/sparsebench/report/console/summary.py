@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from sparsebench import report
 from sparsebench.common.records import Record
 from sparsebench.report.console.tables import print_line, print_table
+from sparsebench.report.console.tiled import print_tiled
 from sparsebench.report.formatting import number, workload_name
 from sparsebench.results.analysis.caveats import OWN, counted, warnings
 from sparsebench.results.analysis.results import Result, label, results
 from sparsebench.results.analysis.stages import voxelise_ms
+from sparsebench.results.tiled_records import TiledRecord
 
 HEADERS = (
     "workload",
@@ -26,15 +28,21 @@ HEADERS = (
 )
 
 
-def conclude(found: Iterable[Record | None]) -> None:
-    page = report.ensure()  # first, so that a closed pipe cannot cost the report
-    records = [record for record in found if record]
+def conclude(records: Sequence[Record | TiledRecord]) -> None:
+    page = report.ensure()
+    if frames := [record for record in records if isinstance(record, Record)]:
+        _print_frames(frames)
+    if tiled := [record for record in records if isinstance(record, TiledRecord)]:
+        print_tiled(tiled)
+    print_line(f"\nReport: {page.absolute()}")
+
+
+def _print_frames(records: list[Record]) -> None:
     rows = [result for record in records for result in results(record)]
     print_table(HEADERS, map(_row, rows), left=3)
     print_line("")
     for line in dict.fromkeys([*(line for record in records for line in _notes(record)), *_remarks(rows)]):
         print_line(line)
-    print_line(f"\nReport: {page.absolute()}")
 
 
 def _name(record: Record) -> str:

@@ -8,10 +8,10 @@ from sparsebench.report.content import Cell, Chart, Commands, Plot, Row, Section
 from sparsebench.report.study import Study
 from sparsebench.results.analysis.caveats import OWN, counted
 from sparsebench.results.analysis.standings import grouped
-from sparsebench.results.tiled_records import MapCase, MapRecord
+from sparsebench.results.tiled_records import TiledCase, TiledRecord
 
-FIGURES: dict[str, Callable[[MapRecord, MapCase], float | None]] = {
-    "points a second": MapRecord.points_per_s,
+FIGURES: dict[str, Callable[[TiledRecord, TiledCase], float | None]] = {
+    "points a second": TiledRecord.points_per_s,
     "peak MB": lambda _, case: case.memory.total_mb if case.memory else None,
     "% unlike untiled": lambda _, case: None if case.agreement is None else 100 * (1 - case.agreement),
 }
@@ -20,7 +20,7 @@ FIGURES: dict[str, Callable[[MapRecord, MapCase], float | None]] = {
 def maps(study: Study) -> Section:
     cases = [(record, case) for record in study.maps for case in record.cases]
     passed = [(record, case) for record, case in cases if case.status == "ok"]
-    curves = [curve for curve in grouped(study.maps, MapRecord.setting) if len(curve) > 1]
+    curves = [curve for curve in grouped(study.maps, TiledRecord.setting) if len(curve) > 1]
     panels = [plot for curve in curves for plot in _plots(study, curve)]
     own = dict.fromkeys(f" {case.engine} is {OWN} engine." for _, case in cases if case.own)
     return section(
@@ -47,13 +47,13 @@ def maps(study: Study) -> Section:
     )
 
 
-def _name(study: Study, record: MapRecord) -> str:
+def _name(study: Study, record: TiledRecord) -> str:
     """With the conditions in which the maps differ."""
     conditions = zip(_conditions(record), *map(_conditions, study.maps), strict=True)
     return ", ".join([record.workload.name, *(own for own, *every in conditions if len(set(every)) > 1)])
 
 
-def _conditions(record: MapRecord) -> tuple[str, ...]:
+def _conditions(record: TiledRecord) -> tuple[str, ...]:
     hardware, features = record.host.hardware, "local x and y" if record.local_xy else "the map's x and y"
     machine = record.target, hardware.name, record.precision, counted(record.threads, "thread")
     weights = record.workload.weights or "untrained weights"
@@ -61,13 +61,13 @@ def _conditions(record: MapRecord) -> tuple[str, ...]:
     return name, counted(record.map.points, "point"), weights, features, *machine
 
 
-def _lead(study: Study, record: MapRecord, case: MapCase) -> Row:
+def _lead(study: Study, record: TiledRecord, case: TiledCase) -> Row:
     lengths = {"Voxel m": record.voxel_m, "Tile m": record.tile_m, "Halo m": record.halo_m}
     cells = {header: Cell(f"{length:g}", length) for header, length in lengths.items()}
     return {"Workload": _name(study, record), "Engine": study.engine(case.engine), **cells}
 
 
-def _row(study: Study, record: MapRecord, case: MapCase) -> Row:
+def _row(study: Study, record: TiledRecord, case: TiledCase) -> Row:
     speed, memory, parity = record.points_per_s(case), case.memory, case.parity
     return {
         **_lead(study, record, case),
@@ -83,7 +83,7 @@ def _row(study: Study, record: MapRecord, case: MapCase) -> Row:
     }
 
 
-def _details(study: Study, record: MapRecord, case: MapCase) -> Row:
+def _details(study: Study, record: TiledRecord, case: TiledCase) -> Row:
     assert case.parity and case.parity.rel_l2 is not None and case.checked_voxels and case.voxels
     return {
         **_lead(study, record, case),
@@ -96,7 +96,7 @@ def _details(study: Study, record: MapRecord, case: MapCase) -> Row:
     }
 
 
-def _plots(study: Study, curve: list[MapRecord]) -> Iterator[Plot]:
+def _plots(study: Study, curve: list[TiledRecord]) -> Iterator[Plot]:
     cases = [(record, case) for record in curve for case in record.cases]
     ticks = {record.tile_m: f"{record.tile_m:g}" for record in curve}
     for label, figure in FIGURES.items():

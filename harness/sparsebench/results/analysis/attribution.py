@@ -68,7 +68,7 @@ def _stack_facts(side: Side) -> dict[str, object]:
     """All that is recorded of the host and the stack, but for the hardware and what the packages' versions repeat."""
     record, case = side.record, side.case
     facts: dict[str, object] = {"target": record.target, "host": record.host.name}
-    facts |= record.host.model_dump(exclude={"name", "hardware"})
+    facts |= {name: value for name, value in vars(record.host).items() if name not in ("name", "hardware")}
     facts |= {"sparsebench code": record.code, "adapter": case.adapter}
     if stack := case.stack:
         facts |= {"python": stack.python, "CUDA": stack.cuda, "engine_build": stack.engine_build}

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sparsebench.common import intervals
+from sparsebench.common.intervals import speed
 from sparsebench.common.records import Case
-from sparsebench.common.schedule import Thresholds
+from sparsebench.common.schedule import FEWEST_PROCESSES, Thresholds
 from sparsebench.results.analysis import stats
 from sparsebench.results.analysis.attribution import contended, network_in_doubt, stack_changes
 from sparsebench.results.analysis.caveats import disturbances
 from sparsebench.results.analysis.results import Side, label, latencies, layer_times, map_times
 from sparsebench.results.analysis.stats import Interval
-from sparsebench.station.stopping import FEWEST_PROCESSES
 
 Verdict = Literal["faster", "slower", "same", "inconclusive", "wrong", "broken"]
 NO_REGRESSION, REGRESSION, INCONCLUSIVE = 0, 1, 3
@@ -73,10 +73,6 @@ class Outcome:
 def judge(pairing: Pairing, thresholds: Thresholds) -> Outcome:
     comparisons = [compare(old, new, thresholds, len(pairing.pairs)) for old, new in pairing.pairs]
     return Outcome(comparisons, pairing.uncompared, pairing.added)
-
-
-def speed(ratio: Interval, thresholds: Thresholds) -> intervals.Speed:
-    return intervals.speed(ratio, thresholds.min_change, thresholds.same_within)
 
 
 def compare(baseline: Side, candidate: Side, thresholds: Thresholds, workloads: int) -> Comparison:

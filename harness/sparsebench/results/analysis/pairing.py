@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from sparsebench.common.errors import InputError
@@ -101,7 +101,7 @@ def _machine(record: Record) -> Machine:
 def _newest(records: list[Record], selection: Selection) -> list[_Newest]:
     """Oldest first. Each engine and machine is followed apart, so that no run of another can hide its result."""
     parts = [
-        record.model_copy(update={"cases": versions})
+        replace(record, cases=versions)
         for record in records
         for versions in grouped(_cases(record, selection), lambda case: family(case.engine))
     ]
@@ -120,7 +120,7 @@ def _cases(record: Record, selection: Selection) -> list[Case]:
     for case in record.cases:
         name = case.engine.removesuffix(CANDIDATE)
         if name not in cases or case.status != "ok":
-            cases[name] = case.model_copy(update={"engine": name})
+            cases[name] = replace(case, engine=name)
     return [case for case in cases.values() if selection.takes_case(record, case)]
 
 

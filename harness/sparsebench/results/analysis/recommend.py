@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from sparsebench.common.records import Case, Record
@@ -121,7 +121,7 @@ def _cases(record: Record) -> list[Case]:
 
 
 def _without_unavailable(record: Record) -> Record:
-    return record.model_copy(update={"cases": [case for case in _cases(record) if case.status != "unavailable"]})
+    return replace(record, cases=[case for case in _cases(record) if case.status != "unavailable"])
 
 
 def _judge(records: list[Record], limits: Limits) -> list[_Judged]:

@@ -129,7 +129,7 @@ def conditions(record: Record | RecordHead) -> dict[str, object]:
     """What must be equal before the timings of two records can be compared at all."""
     workload = record.workload
     return {
-        "hardware": tuple(record.host.hardware.model_dump().values()),
+        "hardware": tuple(vars(record.host.hardware).values()),
         "network": (workload.backbone, json.dumps(workload.network, sort_keys=True), workload.training),
         "weights": workload.weights_digest,
         "input": record.input.digest,

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Iterator
 
+from sparsebench.common.records import Telemetry
+
 PERIOD_S = 0.05
 LAG_S = 0.25  # until a sensor shows a new load
 
@@ -66,7 +68,7 @@ class Sensors:
         return None
 
 
-class Telemetry:
+class SensorLog:
     """The readings taken while one engine had the machine."""
 
     def __init__(self, sensors: Sensors) -> None:
@@ -97,20 +99,19 @@ class Telemetry:
             watcher.join()
             self.readings += seen
 
-    def summary(self) -> dict[str, Any] | None:
-        """A records.Telemetry."""
+    def summary(self) -> Telemetry | None:
         if not self.readings:
             return None
         clocks = _known(self.readings, "clock_mhz")
-        return {
-            "readings": len(self.readings),
-            "clock_mhz": statistics.median(clocks) if clocks else None,
-            "lowest_clock_mhz": min(clocks, default=None),
-            "temperature_c": max(_known(self.readings, "temperature_c"), default=None),
-            "throttled": sorted({reason for reading in self.readings for reason in reading.throttled}),
-            "other_processes": max(_known(self.rivals, "processes"), default=None),
-            "other_load_percent": max(_known(self.rivals, "load_percent"), default=None),
-        }
+        return Telemetry(
+            readings=len(self.readings),
+            clock_mhz=statistics.median(clocks) if clocks else None,
+            lowest_clock_mhz=min(clocks, default=None),
+            temperature_c=max(_known(self.readings, "temperature_c"), default=None),
+            throttled=sorted({reason for reading in self.readings for reason in reading.throttled}),
+            other_processes=max(_known(self.rivals, "processes"), default=None),
+            other_load_percent=max(_known(self.rivals, "load_percent"), default=None),
+        )
 
 
 def _known(items: list[Any], name: str) -> list[Any]:
@@ -126,3 +127,21 @@ def mean_power_w(readings: list[Reading]) -> float | None:
         return (steps[-1][1] - steps[0][1]) / (steps[-1][0] - steps[0][0])
     powers = _known(settled, "power_w")
     return statistics.fmean(powers) if len(powers) > 1 and any(powers) else None
+
+
+def describe_readings(sensors: Sensors) -> str | None:
+    """For a person; None on a machine without sensors."""
+    reading, scope = sensors.read(), sensors.device().power_scope
+    if reading is None:
+        return None
+    rivals = sensors.rivals()
+    values = {
+        f"W for {scope}": reading.power_w,
+        "MHz": reading.clock_mhz,
+        "degrees C": reading.temperature_c,
+        "other processes": rivals.processes,
+        "% load": rivals.load_percent,
+    }
+    facts = [f"{value:.4g} {unit}" for unit, value in values.items() if value is not None]
+    facts += [f"throttled by {reason}" for reason in reading.throttled]
+    return ", ".join(facts if scope else [*facts, "no power sensor, so no energy"])

@@ -14,6 +14,7 @@ from typing import Any, Iterator
 import torch
 
 from sparsebench.common.parity import TOLERANCES, Parity, compare, worst
+from sparsebench.common.requests import LayerCheck
 from sparsebench.worker.adapter import Adapter, Compute
 from sparsebench.worker.geometry import Layer, Level
 from sparsebench.worker.layers import SparseConv, units
@@ -32,8 +33,7 @@ class _Call:
     dy: torch.Tensor | None = None  # None where the loss does not depend on it
 
 
-def check_layers(network: TrainingNetwork, frame: DeviceFrame) -> tuple[str | None, Parity]:
-    """The first layer that is wrong and its fault, or else None and the largest errors."""
+def check_layers(network: TrainingNetwork, frame: DeviceFrame) -> LayerCheck:
     step = _Step(network.adapter)
     convolutions = [unit for unit in units(network.backbone) if isinstance(unit, SparseConv)]
     with ExitStack() as stack:
@@ -47,8 +47,8 @@ def check_layers(network: TrainingNetwork, frame: DeviceFrame) -> tuple[str | No
         for ours, theirs in step.beside_the_oracle(unit, calls, gradient):
             checks.append(compare(to_arrays(ours), to_arrays(theirs), TOLERANCES[network.adapter.precision]))
             if checks[-1].fault:
-                return unit.name, checks[-1]
-    return None, worst(checks)
+                return LayerCheck(unit.name, checks[-1])
+    return LayerCheck(None, worst(checks))
 
 
 class _Step:

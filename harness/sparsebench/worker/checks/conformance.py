@@ -12,7 +12,8 @@ from torch import nn
 from torch.nn import functional
 
 from sparsebench.common.frame import Frame
-from sparsebench.common.parity import TOLERANCES, Parity, compare
+from sparsebench.common.parity import TOLERANCES, compare
+from sparsebench.common.requests import Conformance
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.checks import remembering
@@ -20,7 +21,7 @@ from sparsebench.worker.geometry import Geometry, dilating, floor, subm, transpo
 from sparsebench.worker.layers import Backbone, SparseConv
 from sparsebench.worker.model.network import Network, to_arrays
 from sparsebench.worker.model.weights import seed_weights
-from sparsebench.worker.tensor import SparseTensor
+from sparsebench.worker.tensor import Outputs, SparseTensor
 
 U_NET = (subm(5), floor(), subm(3), floor(), subm(3), transposed(), subm(3), transposed(), subm(3))
 SPACE = (2, 2, 2, 1)
@@ -95,7 +96,7 @@ class Chain(Backbone):
             for i, g in enumerate(case.layers)
         )
 
-    def forward(self, x: SparseTensor) -> dict[str, Any]:
+    def forward(self, x: SparseTensor) -> Outputs:
         outputs = {}
         layer: Any
         for layer in self.layers:
@@ -107,23 +108,26 @@ def _takes_residual(layer: Any) -> bool:
     return layer.geometry.kind == "subm" and layer.in_channels == layer.out_channels
 
 
-def check(name: str, adapter: Adapter, seed: int = 0) -> Parity:
+def check(name: str, adapter: Adapter, seed: int = 0) -> Conformance:
     case = CASES[name]
     chain, frame = Chain(case), _generate(case, np.random.RandomState([zlib.crc32(name.encode()), seed]))
     seed_weights(chain)
     samples = [_dense(chain, case, frame, sample) for sample in range(case.batch)]
     expected = {key: np.concatenate([sample[key] for sample in samples]) for key in samples[0]}
-    return checked_pass(Network(chain, adapter), frame, expected, VOXELS if case.after_others else None)
+    return checked_pass(name, Network(chain, adapter), frame, expected, VOXELS if case.after_others else None)
 
 
-def checked_pass(network: Network, frame: Frame, expected: dict[str, np.ndarray], voxels: VoxelSpec | None) -> Parity:
+def checked_pass(
+    name: str, network: Network, frame: Frame, expected: dict[str, np.ndarray], voxels: VoxelSpec | None
+) -> Conformance:
     """With the frame's `voxels`, the engine must also keep nothing from frames like it."""
     if voxels:
         remembering.run_decoys(network, frame, voxels)
     parity = compare(to_arrays(network.run(network.upload(frame))), expected, TOLERANCES[network.adapter.precision])
-    if voxels and not parity.fault and (evidence := remembering.find(network, frame, voxels, len(frame.coords))):
-        return Parity(fault="values", detail=evidence)
-    return parity
+    if parity.fault:
+        return Conformance(name, "wrong", parity.detail)
+    evidence = remembering.find(network, frame, voxels, len(frame.coords)) if voxels else None
+    return Conformance(name, "remembers", evidence) if evidence else Conformance(name, "exact")
 
 
 def _generate(case: Case, random: np.random.RandomState) -> Frame:

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from sparsebench.common.parity import Parity, Tolerance, compare
-from sparsebench.common.task import NetworkTask
+from sparsebench.common.records import Diagnosis
+from sparsebench.common.requests import LayerCheck
+from sparsebench.common.specs import NetworkSpec
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.checks.backward import check_layers
 from sparsebench.worker.geometry import Level
@@ -27,37 +29,32 @@ class _Diverged(Exception):
         self.layer, self.parity = layer, parity
 
 
-def explain(network: Network, task: NetworkTask, frame: DeviceFrame, tolerance: Tolerance) -> dict[str, Any]:
+def explain(network: Network, spec: NetworkSpec, frame: DeviceFrame, tolerance: Tolerance) -> Diagnosis:
     first = network.arrays(network.run(frame))
     repeats = [compare(network.arrays(network.run(frame)), first, tolerance) for _ in range(REPLAYS)]
     # NaN differs from itself, which says nothing about the engine's stability.
     unstable = any(check.fault in ("sites", "values") for check in repeats)
-    found: dict[str, Any] = {
-        "unstable": unstable,
-        "self_rel_l2": max((c.rel_l2 for c in repeats if c.rel_l2 is not None), default=None),
-    }
+    self_rel_l2 = max((check.rel_l2 for check in repeats if check.rel_l2 is not None), default=None)
     for _ in range(REPLAYS if unstable else 1):
         if isinstance(network, TrainingNetwork):
-            layer, parity = check_layers(network, frame)
+            found = check_layers(network, frame)
         else:
-            layer, parity = _first_to_diverge(network, bound(task, start_oracle()), frame, tolerance)
-        if layer is not None:
-            return {**found, "layer": layer, "fault": parity.fault, "detail": parity.detail}
-    return found
+            found = _first_to_diverge(network, bound(spec, start_oracle()), frame, tolerance)
+        if found.layer is not None:
+            return Diagnosis(found.layer, found.parity.fault, found.parity.detail, unstable, self_rel_l2)
+    return Diagnosis(unstable=unstable, self_rel_l2=self_rel_l2)
 
 
-def _first_to_diverge(
-    network: Network, oracle: Network, frame: DeviceFrame, tolerance: Tolerance
-) -> tuple[str | None, Parity]:
+def _first_to_diverge(network: Network, oracle: Network, frame: DeviceFrame, tolerance: Tolerance) -> LayerCheck:
     try:
-        with network.watching(_LayerCheck(oracle, tolerance)):
+        with network.watching(_BesideOracle(oracle, tolerance)):
             network.run(frame)
     except _Diverged as diverged:
-        return diverged.layer, diverged.parity
-    return None, Parity()
+        return LayerCheck(diverged.layer, diverged.parity)
+    return LayerCheck(None, Parity())
 
 
-class _LayerCheck:
+class _BesideOracle:
     def __init__(self, oracle: Network, tolerance: Tolerance) -> None:
         self.adapter: Adapter = oracle.adapter
         self.twins = {unit.name: unit for unit in units(oracle.backbone)}

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from sparsebench.common.frame import Frame, batch
-from sparsebench.common.parity import Parity
+from sparsebench.common.requests import Conformance
 from sparsebench.common.voxels import VoxelSpec, voxelise
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.checks.conformance import checked_pass
@@ -19,7 +18,7 @@ from sparsebench.worker.model.network import Network
 from sparsebench.worker.model.weights import seed_weights
 from sparsebench.worker.point_adapter import STEPS, Search
 from sparsebench.worker.point_layers import Neighbours, PointConv, split_points, subsample, upsample
-from sparsebench.worker.tensor import SparseTensor
+from sparsebench.worker.tensor import Outputs, SparseTensor
 
 VOXELS = VoxelSpec((1, 1, 1), ("x", "y", "z", "a", "b", "c"), pooling="first")
 CHANNELS, KERNEL_POINTS, EXTENT = 3, 7, 1.2
@@ -58,7 +57,7 @@ class Layers(Backbone):
         self.kernel = torch.from_numpy(random.uniform(-1.5, 1.5, (KERNEL_POINTS, 3))).float()
         self.conv = PointConv("conv", CHANNELS, 5, self.kernel, 1.0, EXTENT)
 
-    def forward(self, x: SparseTensor) -> dict[str, Any]:
+    def forward(self, x: SparseTensor) -> Outputs:
         adapter, (fine, feats) = x.within.adapter, split_points(x, VOXELS)
         coarse = subsample(adapter, fine)
         level, strided = (
@@ -73,12 +72,12 @@ class Layers(Backbone):
         }
 
 
-def check(name: str, adapter: Adapter, seed: int = 0) -> Parity:
+def check(name: str, adapter: Adapter, seed: int = 0) -> Conformance:
     case, random = CASES[name], np.random.RandomState([zlib.crc32(name.encode()), seed])
     layers, frame = Layers(case, random), batch([_generate(case, random) for _ in range(case.batch)])
     seed_weights(layers)
     expected = _direct(case, frame, layers.kernel.double().numpy(), layers.conv.weights.detach().double().numpy())
-    return checked_pass(Network(layers, adapter), frame, expected, VOXELS if case.after_others else None)
+    return checked_pass(name, Network(layers, adapter), frame, expected, VOXELS if case.after_others else None)
 
 
 def _generate(case: Case, random: np.random.RandomState) -> Frame:

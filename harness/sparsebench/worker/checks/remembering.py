@@ -7,19 +7,22 @@ no level's size: one piece of a scan slides between two fixed sites, by whole ce
 
 from __future__ import annotations
 
+import gc
 import statistics
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 
 from sparsebench.common.frame import Frame, batch, selected
 from sparsebench.common.voxels import VoxelSpec
-from sparsebench.worker.model.network import Network
-from sparsebench.worker.probes.profile import layer_times, watching_strides
+from sparsebench.worker.model.network import DeviceFrame, Network
+from sparsebench.worker.probes.profile import layer_times, watching_maps, watching_strides
 
 FEWEST_TRIALS, MOST_TRIALS = 2, 12
 GAP = 3  # cells of the coarsest level around the piece, so that no layer joins it to a fixed site
 GAIN, LEAST_SHARE = 1.25, 0.01  # a suspect layer is this much slower on new sites, and by this share of a pass
+MAPS, MAPS_GAIN = "its kernel maps", 1.6
 
 
 def run_decoys(network: Network, frame: Frame, voxels: VoxelSpec) -> None:
@@ -33,25 +36,28 @@ def run_decoys(network: Network, frame: Frame, voxels: VoxelSpec) -> None:
         network.run(network.upload(decoy))
 
 
-def find(network: Network, frame: Frame, voxels: VoxelSpec, sites: int) -> str | None:
+def find(network: Network, frame: Frame, voxels: VoxelSpec, sites: int, maps: bool = False) -> str | None:
     """The evidence that the engine remembers, from a piece of the frame with that many sites.
 
+    With `maps`, the adapter's kernel-map clock is read too, since a wide layer's arithmetic would hide its map.
     Noise only ever adds time, so one quick pass over new sites clears a layer.
     """
     piece = _piece(frame, sites)
     with watching_strides(network) as strides:
         network.run(network.upload(_slid(piece, voxels, 64, 0)))
-    frames = [network.upload(_slid(piece, voxels, max(strides), 0))]
+    repeated, *others = (network.upload(_slid(piece, voxels, max(strides), step)) for step in range(MOST_TRIALS + 1))
     seen, new = [], []
-    for trial in range(1, MOST_TRIALS + 1):
-        frames.append(network.upload(_slid(piece, voxels, max(strides), trial)))  # kept, so that no address repeats
-        network.run(frames[0])
-        seen.append(layer_times(network, frames[0]))
-        new.append(layer_times(network, frames[-1]))
+    for trial, other in enumerate(others, 1):
+        network.run(repeated)
+        seen.append(_layer_times(network, repeated, maps))
+        new.append(_layer_times(network, other, maps))
         seen_ms = {name: statistics.median(times[name] for times in seen) for name in seen[0]}
         new_ms = {name: min(times[name] for times in new) for name in seen[0]}
-        least_ms = LEAST_SHARE * sum(seen_ms.values())
-        suspects = [name for name, ms in seen_ms.items() if new_ms[name] > max(GAIN * ms, ms + least_ms)]
+        least_ms = LEAST_SHARE * sum(ms for name, ms in seen_ms.items() if name != MAPS)
+        limits = {
+            name: MAPS_GAIN * ms if name == MAPS else max(GAIN * ms, ms + least_ms) for name, ms in seen_ms.items()
+        }
+        suspects = [name for name in limits if new_ms[name] > limits[name]]
         if not suspects and trial >= FEWEST_TRIALS:
             return None
     name = max(suspects, key=lambda name: new_ms[name] - seen_ms[name])
@@ -59,6 +65,16 @@ def find(network: Network, frame: Frame, voxels: VoxelSpec, sites: int) -> str |
         f"it keeps work from frame to frame, which a sensor's frames would not reward: {name} took "
         f"{seen_ms[name]:.3g} ms on sites that it had seen, and at least {new_ms[name]:.3g} ms on as many new ones"
     )
+
+
+def _layer_times(network: Network, frame: DeviceFrame, maps: bool) -> dict[str, float]:
+    gc.disable()  # trials allocate alike, so Python's collector could strike the same layer in each of them
+    try:
+        with watching_maps(network) if maps else nullcontext() as clock:
+            times = layer_times(network, frame)
+    finally:
+        gc.enable()
+    return {**times, MAPS: clock.ms} if clock else times
 
 
 def _piece(frame: Frame, sites: int) -> Frame:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import torch
 
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.frame import Frame
-from sparsebench.common.task import ORACLE, EngineTask
+from sparsebench.common.specs import ORACLE, EngineSpec
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.geometry import Level
 from sparsebench.worker.layers import Backbone, Unit, units
 from sparsebench.worker.model.plugins import adapter_class
-from sparsebench.worker.tensor import Pass, SparseTensor
+from sparsebench.worker.tensor import Outputs, Pass, SparseTensor
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,15 @@ class DeviceFrame:
     batch_size: int
 
 
-def start_engine(task: EngineTask) -> Adapter:
-    device = torch.device(task.device)
+def start_engine(spec: EngineSpec) -> Adapter:
+    device = torch.device(spec.device)
     if device.type == "cuda" and not torch.cuda.is_available():
         raise ImportError(f"torch {torch.__version__} in this environment sees no CUDA device")
-    if device.type == "cpu" and task.precision == "tf32":
+    if device.type == "cpu" and spec.precision == "tf32":
         raise Unsupported("tf32 exists only on CUDA")
-    torch.set_num_threads(task.threads)
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = task.precision == "tf32"
-    return adapter_class(task.adapter)(device, task.precision, task.settings)
+    torch.set_num_threads(spec.threads)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = spec.precision == "tf32"
+    return adapter_class(spec.adapter)(device, spec.precision, spec.settings)
 
 
 def start_oracle() -> Adapter:
@@ -86,15 +86,15 @@ class Network:
         )
 
     @torch.no_grad()
-    def run(self, frame: DeviceFrame, everything: bool = False) -> dict[str, Any]:
+    def run(self, frame: DeviceFrame, everything: bool = False) -> Outputs:
         """One pass, kernel maps included. With `everything`, the exposed tensors are outputs too."""
         return self._forward(frame, everything)
 
-    def arrays(self, outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def arrays(self, outputs: Outputs) -> dict[str, np.ndarray]:
         """What parity compares of a pass."""
         return to_arrays(outputs)
 
-    def _forward(self, frame: DeviceFrame, everything: bool) -> dict[str, Any]:
+    def _forward(self, frame: DeviceFrame, everything: bool) -> Outputs:
         feats = frame.feats
         if frame.point_rows is not None and self.backbone.point_encoder is not None:
             feats = self.backbone.point_encoder(feats, frame.point_rows, frame.coords)
@@ -118,7 +118,7 @@ class Network:
             yield
 
 
-def to_arrays(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def to_arrays(outputs: Outputs) -> dict[str, np.ndarray]:
     def download(values: torch.Tensor) -> np.ndarray:
         return values.detach().to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()
 

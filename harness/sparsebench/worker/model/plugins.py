@@ -7,8 +7,7 @@ import inspect
 from typing import Any
 
 from sparsebench.common.errors import InputError
-from sparsebench.common.task import PLUGIN_PACKAGE, NetworkTask
-from sparsebench.common.voxels import VoxelSpec
+from sparsebench.common.specs import PLUGIN_PACKAGE, NetworkSpec
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.layers import Backbone
 
@@ -27,22 +26,22 @@ def adapter_class(name: str) -> type[Adapter]:
     return found[0]
 
 
-def build_backbone(task: NetworkTask) -> Backbone:
-    file, _, name = task.backbone.partition(":")
+def build_backbone(spec: NetworkSpec) -> Backbone:
+    file, _, name = spec.backbone.partition(":")
     module = importlib.import_module(f"{PLUGIN_PACKAGE}.workloads.{file}")
     network: Any = getattr(module, name, None)
     if not (inspect.isclass(network) and issubclass(network, Backbone)):
         raise InputError(f"backbone: workloads/{file}.py defines no subclass of Backbone named {name}")
-    voxels, signature = VoxelSpec(**task.voxels), inspect.signature(network)
+    voxels, signature = spec.voxels, inspect.signature(network)
     try:
-        signature.bind(voxels, **task.options)
+        signature.bind(voxels, **spec.options)
     except TypeError as error:
         raise InputError(f"network: {name} {error} (it takes: {', '.join(list(signature.parameters)[1:])})") from None
     try:
-        backbone: Backbone = getattr(module, name)(voxels, **task.options)
+        backbone: Backbone = getattr(module, name)(voxels, **spec.options)
     except (TypeError, ValueError, IndexError) as error:
-        raise InputError(f"network: {name} cannot be built from {task.options}: {error}") from None
-    if not task.from_points:
+        raise InputError(f"network: {name} cannot be built from {spec.options}: {error}") from None
+    if not spec.from_points:
         backbone.point_encoder = None
     elif (backbone.point_encoder is not None) != (voxels.pooling == "none"):
         raise InputError(f"voxels.pooling must be `none` exactly when the backbone has a point encoder ({name})")

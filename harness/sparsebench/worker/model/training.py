@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache, partial
-from typing import Any, Callable, Mapping
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -14,14 +14,14 @@ from torch.utils.checkpoint import checkpoint
 
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.parity import BOXES, GRADIENT, STEP_TOLERANCES
-from sparsebench.common.task import NetworkTask
+from sparsebench.common.specs import NetworkSpec
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.layers import Backbone, Unit, units
 from sparsebench.worker.model.batch_norm import normalised
 from sparsebench.worker.model.network import DeviceFrame, Network, to_arrays
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.weights import load_weights
-from sparsebench.worker.tensor import SparseTensor
+from sparsebench.worker.tensor import Outputs, SparseTensor
 
 DIRECTIONS = 8
 
@@ -87,9 +87,13 @@ class TrainingNetwork(Network):
         unit.forward = partial(self.tails[-1], bare)
 
     @torch.enable_grad()
-    def run(self, frame: DeviceFrame, everything: bool = False) -> dict[str, Any]:
+    def run(self, frame: DeviceFrame, everything: bool = False) -> Outputs:
         outputs = self._forward(frame, everything)
-        loss = sum(_loss(getattr(one, "feats", one)) for name, one in outputs.items() if not name.endswith(BOXES))
+        loss = sum(
+            _loss(one.feats if isinstance(one, SparseTensor) else one)
+            for name, one in outputs.items()
+            if not name.endswith(BOXES)
+        )
         if not isinstance(loss, torch.Tensor) or not loss.requires_grad:
             raise InputError("no output of the backbone depends on a parameter, so there is nothing to train")
         self.end_part()
@@ -101,7 +105,7 @@ class TrainingNetwork(Network):
         }
         return {**kept, **{f"{i}{GRADIENT}": one for i, one in enumerate(found) if one is not None}}
 
-    def gradients(self, outputs: Mapping[str, Any], of: list[torch.Tensor]) -> list[torch.Tensor]:
+    def gradients(self, outputs: Outputs, of: list[torch.Tensor]) -> list[torch.Tensor]:
         """In our own layout. Autograd undoes whatever the adapter did to lay a weight out for its engine."""
         laid_out = [*self.neutral, *(source for _, source in self.copies)]
         given = [(one, outputs[key]) for i, one in enumerate(laid_out) if (key := f"{i}{GRADIENT}") in outputs]
@@ -109,7 +113,7 @@ class TrainingNetwork(Network):
         found = torch.autograd.grad(ends, of, seeds, retain_graph=True, allow_unused=True)
         return [torch.zeros_like(value) if gradient is None else gradient for value, gradient in zip(of, found)]
 
-    def arrays(self, outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def arrays(self, outputs: Outputs) -> dict[str, np.ndarray]:
         found = dict(zip(self.neutral, self.gradients(outputs, self.neutral)))
         sketches = {
             f"{name}{GRADIENT}": torch.cat([_sketch(found[value]) for value in group])
@@ -118,11 +122,11 @@ class TrainingNetwork(Network):
         return to_arrays({**{name: one for name, one in outputs.items() if not name.endswith(GRADIENT)}, **sketches})
 
 
-def bound(task: NetworkTask, adapter: Adapter) -> Network:
-    """The task's backbone, with its weights, on an engine."""
-    backbone = build_backbone(task)
-    load_weights(backbone, task.weights)
-    return (TrainingNetwork if task.training else Network)(backbone, adapter)
+def bound(spec: NetworkSpec, adapter: Adapter) -> Network:
+    """A backbone, with its weights, on an engine."""
+    backbone = build_backbone(spec)
+    load_weights(backbone, spec.weights)
+    return (TrainingNetwork if spec.training else Network)(backbone, adapter)
 
 
 def _loss(output: torch.Tensor) -> torch.Tensor:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Callable, Sequence
+from typing import Callable, Sequence
 
 import torch
 
 from sparsebench.common import system
+from sparsebench.common.parity import Parity
+from sparsebench.common.requests import CheckedPass, Window
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.model.network import DeviceFrame, Network
-from sparsebench.worker.tensor import SparseTensor
+from sparsebench.worker.tensor import Outputs, SparseTensor
 
 MEMORY_SHARE = 0.4  # of what is free
 
@@ -42,23 +44,23 @@ class Burst:
                 kept[name] = output.clone()
         return kept
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Window:
         """Whole cycles of the frames, until the time or the memory is used up."""
         start = now = now_ms(self.device)
         while now - start < self.seconds * 1e3 and len(self.outputs) < self.most_cycles * len(self.frames):
             for frame in self.frames:
                 self.outputs.append(self._pass(frame))
                 now = now_ms(self.device)
-        return {"seconds": (now - start) / 1e3, "passes": len(self.outputs)}
+        return Window((now - start) / 1e3, len(self.outputs))
 
-    def check(self, judge: Callable[[int, dict[str, Any]], dict[str, Any]]) -> list[dict[str, Any]]:
+    def check(self, judge: Callable[[int, Outputs], Parity]) -> list[CheckedPass]:
         """Each pass's parity. One that repeats its frame's last pass to the bit shares that one's verdict."""
-        checks: list[dict[str, Any]] = []
+        checks: list[CheckedPass] = []
         cycle = len(self.frames)
         for turn in range(len(self.outputs)):
             repeats = turn >= cycle and _identical(self.outputs[turn], self.outputs[turn - cycle])
-            parity = checks[turn - cycle]["parity"] if repeats else judge(turn % cycle, self.outputs[turn])
-            checks.append({"frame": turn % cycle, "parity": parity})
+            parity = checks[turn - cycle].parity if repeats else judge(turn % cycle, self.outputs[turn])
+            checks.append(CheckedPass(turn % cycle, parity))
         self.outputs.clear()
         torch.cuda.empty_cache()  # for the next engine's burst
         return checks

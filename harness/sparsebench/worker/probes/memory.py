@@ -14,6 +14,7 @@ import torch
 
 from sparsebench.common import system
 from sparsebench.common.frame import Frame, thinned
+from sparsebench.common.records import Memory
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.model.network import Network
 
@@ -39,8 +40,8 @@ class HostMemory:
         status = system.own_counts()
         return status["VmHWM"] - status["RssFile"]
 
-    def totals_mb(self) -> dict[str, float]:
-        return {"process_mb": system.peak_mb()}
+    def complete(self, memory: Memory) -> None:
+        """Add what only this kind of device has."""
 
 
 class CudaMemory(HostMemory):
@@ -70,13 +71,13 @@ class CudaMemory(HostMemory):
         self.torch_peak = torch.cuda.max_memory_allocated()
         return self.torch_peak + self._outside_torch()
 
-    def totals_mb(self) -> dict[str, float]:
-        host = super().totals_mb()
-        certain_mb = max(torch.cuda.memory_reserved() / MB, host["process_mb"] * self.unified)
-        return {**host, "torch_peak_mb": (self.torch_peak - self.loaded) / MB, "certain_mb": certain_mb}
+    def complete(self, memory: Memory) -> None:
+        """`device_mb` is what is certainly ours. The station raises it to the device's own account."""
+        memory.torch_peak_mb = (self.torch_peak - self.loaded) / MB
+        memory.device_mb = max(torch.cuda.memory_reserved() / MB, memory.process_mb if self.unified else 0)
 
 
-def measure(network: Network, frame: Frame, budget_s: float, insist: bool) -> dict[str, float | None]:
+def measure(network: Network, frame: Frame, budget_s: float, insist: bool) -> Memory:
     """Call it before any pass. With `insist`, growth is measured even where the budget is too short for it."""
     device, uploaded = network.adapter.device, network.upload(frame)
     meter = CudaMemory() if device.type == "cuda" else HostMemory()
@@ -92,7 +93,9 @@ def measure(network: Network, frame: Frame, budget_s: float, insist: bool) -> di
         meter.reset_peak()
         network.run(uploaded)
         peaks.append(meter.peak() - loaded)
-    figures: dict[str, float | None] = {"peak_mb": max(statistics.median(peaks), 0) / MB, **meter.totals_mb()}
+    weights = (network.parameters + network.encoder_parameters) * torch.finfo(network.adapter.dtype).bits / 8
+    memory = Memory(peak_mb=max(statistics.median(peaks), 0) / MB, weights_mb=weights / MB, process_mb=system.peak_mb())
+    meter.complete(memory)
     if insist or affordable >= FEWEST_GROWTH_FRAMES:
         held = []
         for seed in range(min(max(affordable, FEWEST_GROWTH_FRAMES), MOST_GROWTH_FRAMES)):
@@ -100,5 +103,5 @@ def measure(network: Network, frame: Frame, budget_s: float, insist: bool) -> di
             held.append(meter.held())
         # The median of all slopes ignores a cache that fills once.
         slopes = [(held[j] - held[i]) / (j - i) for i, j in itertools.combinations(range(len(held)), 2)]
-        figures.update(growth_mb_per_frame=statistics.median(slopes) / MB, growth_frames=len(held))
-    return figures
+        memory.growth_mb_per_frame, memory.growth_frames = statistics.median(slopes) / MB, len(held)
+    return memory

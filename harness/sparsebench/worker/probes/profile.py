@@ -3,37 +3,47 @@
 from __future__ import annotations
 
 import math
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Iterator
 
 import torch
 
+from sparsebench.common.records import LayerFacts
+from sparsebench.common.requests import KernelMaps
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.clocks import MapClock, now_ms
 from sparsebench.worker.geometry import Layer
 from sparsebench.worker.layers import SparseConv, Unit
 from sparsebench.worker.model.network import DeviceFrame, Network
 from sparsebench.worker.point_layers import PointConv
-from sparsebench.worker.tensor import SparseTensor
+from sparsebench.worker.tensor import Outputs, SparseTensor
 
 
-def kernel_maps(network: Network, frame: DeviceFrame) -> dict[str, Any] | None:
-    """Kernel-map time under the name of the layer that spent it, and the number of maps."""
+@contextmanager
+def watching_maps(network: Network) -> Iterator[MapClock | None]:
+    """The clock of the adapter's kernel-map work, unless it cannot show that."""
     clock = MapClock(network.adapter.device)
     watch = network.adapter.watch_maps(clock)
-    if watch is None:
-        return None
-    by_layer: dict[str, float] = {}
-
-    def book(name: str) -> None:
-        if clock.ms:
-            by_layer[name], clock.ms = by_layer.get(name, 0.0) + clock.ms, 0.0
-
-    with watch, network.watching(lambda unit, *_: book(unit.name), before=lambda *_: book("(input)")):
-        network.adapter.clock = clock
-        network.run(frame)
+    with watch or nullcontext():
+        network.adapter.clock = clock if watch else None
+        yield network.adapter.clock
         network.adapter.clock = None
-    return {"maps": clock.maps, "by_layer_ms": by_layer}
+
+
+def kernel_maps(network: Network, frame: DeviceFrame) -> KernelMaps | None:
+    """Kernel-map time under the name of the layer that spent it, and the number of maps."""
+    by_layer: dict[str, float] = {}
+    with watching_maps(network) as clock:
+        if clock is None:
+            return None
+
+        def book(name: str) -> None:
+            if clock.ms:
+                by_layer[name], clock.ms = by_layer.get(name, 0.0) + clock.ms, 0.0
+
+        with network.watching(lambda unit, *_: book(unit.name), before=lambda *_: book("(input)")):
+            network.run(frame)
+    return KernelMaps(clock.maps, by_layer)
 
 
 def layer_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
@@ -78,7 +88,7 @@ def watching_strides(network: Network) -> Iterator[list[int]]:
         yield strides
 
 
-def run_and_count(network: Network, frame: DeviceFrame) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def run_and_count(network: Network, frame: DeviceFrame) -> tuple[Outputs, list[LayerFacts]]:
     """Run the oracle, and count each unit's output sites, input-output pairs and useful FLOPs."""
     layers = []
 
@@ -92,8 +102,7 @@ def run_and_count(network: Network, frame: DeviceFrame) -> tuple[dict[str, Any],
         else:
             kind, sites = "dense" if unit.kernel else "linear", output.numel() // unit.out_channels
             pairs = sites * math.prod(unit.kernel)
-        channels = {"in_channels": unit.in_channels, "out_channels": unit.out_channels}
-        layers.append({"name": unit.name, "kind": kind, "sites": sites, "pairs": pairs, **channels})
+        layers.append(LayerFacts(unit.name, kind, unit.in_channels, unit.out_channels, sites, pairs))
 
     with network.watching(count):
         return network.run(frame), layers

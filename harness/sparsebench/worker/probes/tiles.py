@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from sparsebench.common import system
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import save_arrays
 from sparsebench.common.frame import Frame
+from sparsebench.common.requests import TilePass
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.model.network import Network, to_arrays
 from sparsebench.worker.probes.memory import MB, CudaMemory
@@ -16,8 +16,8 @@ from sparsebench.worker.probes.profile import watching_strides
 from sparsebench.worker.tensor import SparseTensor
 
 
-def segment(network: Network, frame: Frame, name: str, output: Path) -> dict[str, Any]:
-    """Saves the output `name` as `scores`. Memory is the process's peak so far, and `stride` the coarsest level's."""
+def segment(network: Network, frame: Frame, name: str, output: Path) -> TilePass:
+    """Saves the output `name` as `scores`."""
     device, uploaded = network.adapter.device, network.upload(frame)
     with watching_strides(network) as strides:
         start = now_ms(device)
@@ -26,9 +26,4 @@ def segment(network: Network, frame: Frame, name: str, output: Path) -> dict[str
     if not isinstance(outputs.get(name), SparseTensor):
         raise InputError(f"task.output: the backbone returns no segmentation output named {name}")
     save_arrays(output, to_arrays({"scores": outputs[name]}))
-    return {
-        "ms": ms,
-        "stride": max(strides),
-        "worker_mb": system.peak_mb(),
-        "device_mb": CudaMemory().peak() / MB if device.type == "cuda" else None,
-    }
+    return TilePass(ms, max(strides), system.peak_mb(), CudaMemory().peak() / MB if device.type == "cuda" else None)

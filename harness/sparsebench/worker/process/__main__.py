@@ -10,10 +10,12 @@ import select
 import signal
 import sys
 import traceback
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from sparsebench.common import channel
+from sparsebench.common.channel import Call, Failure, Reply
 from sparsebench.common.errors import InputError, Unsupported
+from sparsebench.common.requests import Requests
 
 OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|Cannot allocate memory|bad_alloc|MemoryError", re.I)
 
@@ -38,21 +40,18 @@ def die_with_driver(requests: BinaryIO, replies: BinaryIO) -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def failure(error: Exception, request: str) -> dict[str, Any]:
+def failure(error: Exception, request: str) -> Failure:
     if isinstance(error, (InputError, Unsupported)):
-        return {
-            "status": "bad_input" if isinstance(error, InputError) else "unsupported",
-            "reason": str(error),
-        }
+        return Failure(None if isinstance(error, InputError) else "unsupported", str(error))
     traceback.print_exc()
     reason = f"{type(error).__name__}: {error}"[:2000]
     if OUT_OF_MEMORY.search(reason):
-        return {"status": "out_of_memory", "reason": reason}
+        return Failure("out_of_memory", reason)
     missing = request == "start" and isinstance(error, (ImportError, OSError))
-    return {"status": "unavailable" if missing else "crashed", "reason": reason}
+    return Failure("unavailable" if missing else "crashed", reason)
 
 
-def new_session() -> Any:
+def new_session() -> Requests:
     gc.disable()  # collecting while torch loads only slows every start
     try:
         from sparsebench.worker.process.session import Session
@@ -68,12 +67,12 @@ def main() -> None:
     faulthandler.enable()
     session = None
     for line in requests:
-        message = channel.decode(line) or {}
+        call: Call = channel.decode(line)
         try:
             session = session or new_session()
-            reply = channel.encode({"result": getattr(session, message["request"])(**message["arguments"])})
+            reply = channel.encode(Reply(call.on(session)))
         except Exception as error:
-            reply = channel.encode(failure(error, message["request"]))
+            reply = channel.encode(failure(error, call.method))
         sys.stdout.flush()
         replies.write(reply)
         replies.flush()

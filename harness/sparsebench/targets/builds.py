@@ -18,16 +18,13 @@ from filelock import FileLock
 from sparsebench.cache.digests import digest
 from sparsebench.cache.locations import cache_dir
 from sparsebench.common import eviction, terminal
+from sparsebench.common.errors import Unavailable
 from sparsebench.config.engine import Build, Engine, SourceBuild
 from sparsebench.config.target import Target
 from sparsebench.station.variables import inherited
 
 NUMPY = "numpy==2.3.5"
 PYTHON = (sys.base_prefix, sys.version_info[:2], platform.machine())
-
-
-class Unavailable(Exception):
-    """The engine cannot be set up on this host. The message says what would mend that."""
 
 
 def existing_python(engine: Engine, target: Target) -> Path | None:

@@ -1,1 +1,0 @@
-"""The Python environments that engines run in."""
