@@ -81,7 +81,7 @@ def test_a_missing_compiler_or_blas_is_named_with_the_command_that_mends_it(here
     monkeypatch.setenv("SPARSEBENCH_CACHE", str(tmp_path / "cache"))
     with pytest.raises(Unavailable, match=re.escape(fix)):
         ensure_python(load_engine("minkowski", CPU), CPU)
-    assert not (tmp_path / "cache").exists()
+    assert not (tmp_path / "cache" / "envs").exists()
 
 
 def test_a_requirement_that_pip_cannot_meet_makes_the_engine_unavailable(here):

@@ -77,7 +77,7 @@ def test_a_long_drive_is_sampled_evenly_and_a_changed_file_is_noticed(here):
         here.write(f"drive/{i}.xyz", f"{i} 0 0\n1 1 1\n2 2 2\n")
     before = frames_of(workload=["minkunet34"], scan=["drive/*.xyz"])
     assert [frame.samples[0] for frame in before.facts.frames] == ["0.xyz", "3.xyz", "6.xyz", "9.xyz"]
-    assert "4 of the 10 scans are used, evenly spaced; --frames takes more" in before.facts.notes
+    assert "4 of the 10 scans are used, spread over them all; --frames takes more" in before.facts.notes
     here.write("drive/3.xyz", "7 0 0\n1 1 1\n2 2 2\n")
     assert frames_of(workload=["minkunet34"], scan=["drive/*.xyz"]).facts.digest != before.facts.digest
 

@@ -7,6 +7,7 @@ no level's size: one piece of a scan slides between two fixed sites, by whole ce
 
 from __future__ import annotations
 
+import gc
 import statistics
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from sparsebench.common.frame import Frame, batch, selected
 from sparsebench.common.voxels import VoxelSpec
-from sparsebench.worker.network import Network
+from sparsebench.worker.network import DeviceFrame, Network
 from sparsebench.worker.profile import layer_times, watching_strides
 
 FEWEST_TRIALS, MOST_TRIALS = 2, 12
@@ -41,13 +42,12 @@ def find(network: Network, frame: Frame, voxels: VoxelSpec, sites: int) -> str |
     piece = _piece(frame, sites)
     with watching_strides(network) as strides:
         network.run(network.upload(_slid(piece, voxels, 64, 0)))
-    frames = [network.upload(_slid(piece, voxels, max(strides), 0))]
+    repeated, *others = (network.upload(_slid(piece, voxels, max(strides), step)) for step in range(MOST_TRIALS + 1))
     seen, new = [], []
-    for trial in range(1, MOST_TRIALS + 1):
-        frames.append(network.upload(_slid(piece, voxels, max(strides), trial)))  # kept, so that no address repeats
-        network.run(frames[0])
-        seen.append(layer_times(network, frames[0]))
-        new.append(layer_times(network, frames[-1]))
+    for trial, other in enumerate(others, 1):
+        network.run(repeated)
+        seen.append(_layer_times(network, repeated))
+        new.append(_layer_times(network, other))
         seen_ms = {name: statistics.median(times[name] for times in seen) for name in seen[0]}
         new_ms = {name: min(times[name] for times in new) for name in seen[0]}
         least_ms = LEAST_SHARE * sum(seen_ms.values())
@@ -59,6 +59,15 @@ def find(network: Network, frame: Frame, voxels: VoxelSpec, sites: int) -> str |
         f"it keeps work from frame to frame, which a sensor's frames would not reward: {name} took "
         f"{seen_ms[name]:.3g} ms on sites that it had seen, and at least {new_ms[name]:.3g} ms on as many new ones"
     )
+
+
+def _layer_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
+    """Trials allocate alike, so Python's collector could strike the same layer in each of them."""
+    gc.disable()
+    try:
+        return layer_times(network, frame)
+    finally:
+        gc.enable()
 
 
 def _piece(frame: Frame, sites: int) -> Frame:
