@@ -60,6 +60,7 @@ rule reference:
     input: rules.frames.output, DOWNLOADED
     output: touch(f"{RUN}/reference/{{job}}")
     threads: max(1, workflow.cores // max(1, len(pending.jobs)))
+    resources: gpu=pending.gpus
     shell: "{STEP:q} reference {wildcards.run} {wildcards.job} {threads}"
 
 

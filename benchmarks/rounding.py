@@ -5,9 +5,10 @@ python benchmarks/rounding.py
 
 from dataclasses import asdict
 
+from sparsebench.run.measure import prepare
+
 from sparsebench.common.parity import Parity, worst
 from sparsebench.config.request import Request
-from sparsebench.run.measure import prepare
 from sparsebench.run.oracle import oracle_python
 from sparsebench.run.plan import make_plan
 from sparsebench.targets.workers import Worker

@@ -5,12 +5,12 @@ from __future__ import annotations
 from itertools import count
 
 import numpy as np
+from sparsebench.station.tasks import Gate, Schedule
 
 from made_up_records import case, failed, record
 from sparsebench.common.records import Record, Sampling
 from sparsebench.results.analysis.stats import t_quantile
 from sparsebench.station.stopping import reason_to_stop
-from sparsebench.station.tasks import Gate, Schedule
 
 LOOKS, ERROR_RATE, PASSES = [4, 6, 8, 10, 12, 14], 0.05, 6
 T_QUANTILES = [t_quantile(look - 1, ERROR_RATE / len(LOOKS)) for look in LOOKS]

@@ -9,13 +9,13 @@ import sys
 import numpy as np
 import pytest
 import torch
+from sparsebench.run.measure import prepare
 
 from conftest import layer_weights
 from sparsebench.cache.locations import cache_dir
 from sparsebench.common.files import load_arrays, save_arrays, with_zeros, without_zeros
 from sparsebench.config.request import Request
 from sparsebench.inputs.source import find_source
-from sparsebench.run.measure import prepare
 from sparsebench.run.oracle import oracle_python
 from sparsebench.run.plan import make_plan
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from sparsebench.station.tasks import Gate
 
 from made_up_records import case, record
 from sampled_records import sampled
@@ -11,7 +12,6 @@ from sparsebench.common.schedule import Thresholds
 from sparsebench.results.analysis import gate, stats
 from sparsebench.results.analysis.results import Side
 from sparsebench.results.analysis.stats import Interval
-from sparsebench.station.tasks import Gate
 
 THRESHOLDS = Thresholds()
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
+from sparsebench.station.tasks import Gate
 from typer.testing import CliRunner
 
 from made_up_records import save
@@ -24,7 +25,6 @@ from sparsebench.common.records import Telemetry
 from sparsebench.common.schedule import Thresholds
 from sparsebench.results.analysis import gate
 from sparsebench.results.analysis.results import Side
-from sparsebench.station.tasks import Gate
 
 WORKLOADS, ENGINES, PRECISIONS, TARGETS = ("one", "two"), ("a", "b"), ("fp32", "fp16"), ("cpu", "orin")
 FLAGS = ("workload", "engine", "precision")

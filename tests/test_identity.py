@@ -171,10 +171,10 @@ def test_a_file_that_was_edited_inside_an_installed_package_changes_its_hash(tmp
 
 def test_a_checkpoint_or_a_scan_that_is_replaced_after_planning_is_never_stored_under_its_old_hash(here):
     import torch
+    from sparsebench.run.measure import prepare
 
     from sparsebench.common.errors import InputError
     from sparsebench.config.request import Request
-    from sparsebench.run.measure import prepare
     from sparsebench.run.plan import make_plan
 
     def save(value):

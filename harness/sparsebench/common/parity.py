@@ -3,12 +3,15 @@
 Outputs are named arrays: `NAME.coords` and `NAME.feats` for a sparse one, `NAME` for a dense one. `NAME.boxes` holds
 decoded boxes. A rounding error can tip their selection, so they are left to task-level agreement. A training step
 also has `NAME.gradient` for each parameter.
+
+The arrays may be torch's, on a card, so this keeps to what numpy and torch have in common.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Literal, Mapping
+from typing import Any, Callable, Literal, Mapping
 
 import numpy as np
 
@@ -18,6 +21,8 @@ from sparsebench.common.precisions import PRECISIONS, Tolerance
 BOXES, GRADIENT = ".boxes", ".gradient"
 
 
+Array = Any
+Arrays = Mapping[str, Array]
 Fault = Literal["sites", "values", "non-finite"]
 TOLERANCES = {name: precision.inference for name, precision in PRECISIONS.items()}
 STEP_TOLERANCES = {name: precision.training for name, precision in PRECISIONS.items() if precision.training}
@@ -53,7 +58,7 @@ def worst(checks: list[Parity]) -> Parity:
     )
 
 
-def output_names(outputs: Mapping[str, np.ndarray]) -> list[str]:
+def output_names(outputs: Arrays) -> list[str]:
     """Of those that parity applies to."""
     keys = [key for key in outputs if not key.endswith((".coords", BOXES, GRADIENT))]
     return [key[: -len(".feats")] if key.endswith(".feats") else key for key in keys]
@@ -63,8 +68,17 @@ def row_order(coords: np.ndarray) -> np.ndarray:
     return np.lexsort(coords.T[::-1])
 
 
-def compare(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], tolerance: Tolerance) -> Parity:
-    checks = [compare_output(name, actual, expected, tolerance) for name in output_names(expected)]
+@dataclass(frozen=True)
+class Library:
+    module: Any
+    row_order: Callable[[Array], Array]
+
+
+NUMPY = Library(np, row_order)
+
+
+def compare(actual: Arrays, expected: Arrays, tolerance: Tolerance, library: Library = NUMPY) -> Parity:
+    checks = [compare_output(name, actual, expected, tolerance, library) for name in output_names(expected)]
     if not checks:
         raise InputError(f"the network has no output to check: return the tensors that {BOXES} are decoded from too")
     if tolerance.gradient is not None:
@@ -72,13 +86,13 @@ def compare(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]
     return worst(checks)
 
 
-def _compare_gradients(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], limit: float) -> Parity:
+def _compare_gradients(actual: Arrays, expected: Arrays, limit: float) -> Parity:
     keys = [key for key in expected if key.endswith(GRADIENT)]
     if odd := [key for key in keys if key not in actual or actual[key].shape != expected[key].shape]:
         return Parity(fault="sites", detail=f"{odd[0]} is missing, or has another shape")
     pairs = {key[: -len(GRADIENT)]: (actual[key], expected[key]) for key in keys}
-    lengths = np.array([np.linalg.norm(theirs) for _, theirs in pairs.values()])
-    errors = np.array([np.linalg.norm(ours - theirs) for ours, theirs in pairs.values()])
+    lengths = np.array([_length(theirs) for _, theirs in pairs.values()])
+    errors = np.array([_length(ours - theirs) for ours, theirs in pairs.values()])
     errors /= np.maximum(lengths, SHORT_GRADIENT * np.median(lengths[lengths > 0]) if lengths.any() else 1)
     name, error = list(pairs)[errors.argmax()], float(errors.max())
     if not np.isfinite(error):
@@ -91,8 +105,16 @@ def _compare_gradients(actual: Mapping[str, np.ndarray], expected: Mapping[str, 
     )
 
 
+def _length(values: Array) -> float:
+    return math.sqrt((values * values).sum())
+
+
+def _equal(ours: Array, theirs: Array) -> bool:
+    return ours.shape == theirs.shape and bool((ours == theirs).all())
+
+
 def compare_output(
-    name: str, actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], tolerance: Tolerance
+    name: str, actual: Arrays, expected: Arrays, tolerance: Tolerance, library: Library = NUMPY
 ) -> Parity:
     keys = [name] if name in expected else [f"{name}.coords", f"{name}.feats"]
     if absent := [key for key in keys if key not in actual]:
@@ -102,19 +124,19 @@ def compare_output(
         sites, wanted = actual[keys[0]], expected[keys[0]]
         for side, coords, feats in (("it has", sites, ours), ("the expected output has", wanted, theirs)):
             if coords.ndim != 2 or feats.shape[:1] != coords.shape[:1]:
-                shapes = f"coordinates of shape {coords.shape} and features of shape {feats.shape}"
+                shapes = f"coordinates of shape {tuple(coords.shape)} and features of shape {tuple(feats.shape)}"
                 return Parity(fault="sites", detail=f"{name}: {side} {shapes}")
-        if not np.array_equal(sites, wanted):
-            order, wanted_order = row_order(sites), row_order(wanted)
-            if not np.array_equal(sites[order], wanted[wanted_order]):
+        if not _equal(sites, wanted):
+            order, wanted_order = library.row_order(sites), library.row_order(wanted)
+            if not _equal(sites[order], wanted[wanted_order]):
                 return Parity(fault="sites", detail=f"{name}: {_site_difference(sites, wanted)}")
             ours, theirs = ours[order], theirs[wanted_order]
     if ours.shape != theirs.shape:
-        return Parity(fault="sites", detail=f"{name}: shape {ours.shape}, expected {theirs.shape}")
-    return _compare_values(name, ours, theirs, tolerance)
+        return Parity(fault="sites", detail=f"{name}: shape {tuple(ours.shape)}, expected {tuple(theirs.shape)}")
+    return _compare_values(name, ours, theirs, tolerance, library.module)
 
 
-def _site_difference(sites: np.ndarray, wanted: np.ndarray) -> str:
+def _site_difference(sites: Array, wanted: Array) -> str:
     ours, theirs = set(map(tuple, sites.tolist())), set(map(tuple, wanted.tolist()))
     return (
         f"{len(sites):,} sites, expected {len(wanted):,} ({len(theirs - ours):,} missing, "
@@ -122,31 +144,30 @@ def _site_difference(sites: np.ndarray, wanted: np.ndarray) -> str:
     )
 
 
-def _compare_values(name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: Tolerance) -> Parity:
-    if not ours.size:
+def _compare_values(name: str, ours: Array, theirs: Array, tolerance: Tolerance, module: Any) -> Parity:
+    if 0 in ours.shape:
         return Parity(0.0, 0.0)
-    ours, theirs = np.atleast_1d(ours, theirs)
+    ours, theirs = module.atleast_1d(ours), module.asarray(module.atleast_1d(theirs), dtype=module.float64)
     with np.errstate(invalid="ignore", over="ignore"):
-        errors, sizes = _row_squares(np.subtract(ours, theirs, dtype=np.float64)), _row_squares(theirs)
-    broken = np.count_nonzero(~np.isfinite(errors))
-    if broken:
-        return Parity(fault="non-finite", detail=f"{name}: NaN or infinity in {broken:,} of {errors.size:,} rows")
+        errors, sizes = _row_squares(ours - theirs, module), _row_squares(theirs, module)
+    if broken := int((~module.isfinite(errors)).sum()):
+        return Parity(fault="non-finite", detail=f"{name}: NaN or infinity in {broken:,} of {len(errors):,} rows")
     # A short row is judged against the typical occupied row, or rounding beside a ReLU's zero would fail it.
-    typical = sizes.sum() / np.count_nonzero(sizes) if sizes.any() else 1.0
-    rel_l2 = float(np.sqrt(errors.sum() / (sizes.sum() or 1.0)))
-    rows = np.sqrt(errors / np.maximum(sizes, typical))
-    worst_row = float(rows.max())
+    total = float(sizes.sum())
+    typical = total / int((sizes != 0).sum()) if total else 1.0
+    rows = module.sqrt(errors / sizes.clip(min=typical))
+    rel_l2, worst_row = math.sqrt(float(errors.sum()) / (total or 1.0)), float(rows.max())
     if rel_l2 <= tolerance.rel_l2 and worst_row <= tolerance.worst_row:
         return Parity(rel_l2, worst_row)
-    past = np.count_nonzero(rows > tolerance.worst_row)
+    past = int((rows > tolerance.worst_row).sum())
     detail = (
         f"{name}: relative L2 {rel_l2:.2g} (limit {tolerance.rel_l2:g}), worst row {worst_row:.2g} "
-        f"(limit {tolerance.worst_row:g}, which {past:,} of {rows.size:,} rows exceed)"
+        f"(limit {tolerance.worst_row:g}, which {past:,} of {len(rows):,} rows exceed)"
     )
     return Parity(rel_l2, worst_row, "values", detail)
 
 
-def _row_squares(values: np.ndarray) -> np.ndarray:
+def _row_squares(values: Array, module: Any) -> Array:
     """Squared length of each row. Channels are axis 1, in sparse and dense outputs alike."""
     values = values.reshape(len(values), values.shape[1] if values.ndim > 1 else 1, -1)
-    return np.einsum("ncp,ncp->np", values, values, dtype=np.float64).ravel()
+    return module.einsum("ncp,ncp->np", values, values).ravel()

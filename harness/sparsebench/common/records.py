@@ -239,6 +239,7 @@ class Case(EngineResult):
     composed: list[str] = field(default_factory=list)
     fused: list[str] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)
+    tuning_ms: float | None = None  # in its first process; later ones may only load the choices
     kernel_maps: int | None = None
     memory: Memory | None = None
     self_rel_l2: float | None = None  # between two of its own passes over one frame

@@ -11,6 +11,7 @@ from sparsebench.common.errors import Unavailable
 from sparsebench.common.records import Case, JobFacts, Published, Record, Stack, WorkloadFacts
 from sparsebench.common.specs import EngineEntry, JobSpec, NetworkSpec
 from sparsebench.config.engine import Engine
+from sparsebench.config.target import Target
 from sparsebench.inputs.frames import Frames, ensure_frames
 from sparsebench.inputs.source import Source
 from sparsebench.results.analysis.stats import t_quantile
@@ -52,13 +53,17 @@ class FrameJob(Job):
         ensure_frames(self.workload, self.source)
 
     def prepare_references(self, threads: int | None = None) -> None:
-        self.prepared(threads)
+        if self.target.device != "cuda":
+            self.prepared(threads)
+            return
+        with connect(self.target).held(exclusive=False):
+            self.prepared(threads, card=self.target)
 
-    def prepared(self, threads: int | None = None) -> Prepared:
+    def prepared(self, threads: int | None = None, card: Target | None = None) -> Prepared:
         """Everything up to the timing, from the cache where it is there."""
         frames = ensure_frames(self.workload, self.source)
         network = replace(network_spec(self.workload, self.weights_digest), training=self.training)
-        return Prepared(network, frames, ensure_references(self.workload, network, frames.paths, threads))
+        return Prepared(network, frames, ensure_references(self.workload, network, frames.paths, threads, card))
 
     def still_fails(self, record: AnyRecord, stacks: Stacks) -> bool:
         connection = connect(self.target)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from sparsebench.cache import entries
@@ -13,12 +13,15 @@ from sparsebench.cache.digests import digest, file_digest
 from sparsebench.cache.staging import WORKER_SIDE, code_digest, plugin_digest
 from sparsebench.common import channel, terminal
 from sparsebench.common.errors import EngineFailed, InputError
+from sparsebench.common.precisions import EXACT
 from sparsebench.common.records import LayerFacts
 from sparsebench.common.requests import Sizes
 from sparsebench.common.specs import ORACLE, NetworkSpec
+from sparsebench.config.engine import load_engine
+from sparsebench.config.target import Target
 from sparsebench.config.workload import Workload
 from sparsebench.targets.environments import ensure_stack
-from sparsebench.targets.workers import OpenWorker, open_oracle, oracle_setup
+from sparsebench.targets.workers import OpenWorker, Setup, open_oracle, open_worker, oracle_setup
 
 ARRAYS, FACTS, IMPORTS = "arrays.npz", "facts", "imports.json"
 
@@ -34,19 +37,13 @@ class References:
 class _Oracle(ExitStack):
     """Makes entries of the cache. Its worker starts when the first one is missing."""
 
-    def __init__(self, workload: Workload, network: NetworkSpec, threads: int | None) -> None:
+    def __init__(
+        self, workload: Workload, network: NetworkSpec, threads: int | None, card: Target | None = None
+    ) -> None:
         super().__init__()
-        self.workload, self.network, self.threads = workload, network, threads
+        self.workload, self.network, self.threads, self.card = workload, network, threads, card
+        self._loaded: tuple[OpenWorker, Sizes] | None = None
         self._current: list[dict[str, str]] = [{}]  # lists of imports that were found unchanged
-
-    @cached_property
-    def worker(self) -> OpenWorker:
-        return self.enter_context(open_oracle(self.workload.plugin, self.threads))
-
-    @cached_property
-    def sizes(self) -> Sizes:
-        terminal.say(f"{self.workload.name}: computing the float64 reference outputs")
-        return self.worker.load(self.network)
 
     def key(self, *parts: object) -> str:
         code = code_digest(*WORKER_SIDE), plugin_digest(*self.workload.plugin), plugin_digest("adapters", ORACLE)
@@ -65,24 +62,48 @@ class _Oracle(ExitStack):
         checkpoint = self.workload.checkpoint
         source = Path(str(checkpoint.path)).expanduser().absolute()
         try:
-            self.worker.ask.convert_checkpoint(
+            worker = self.enter_context(open_oracle(self.workload.plugin, self.threads))
+            worker.ask.convert_checkpoint(
                 self.network, str(source), str(folder / ARRAYS), checkpoint.prefix, checkpoint.layout
             )
         except EngineFailed as failure:
             raise InputError(f"{checkpoint.path} could not be loaded into {self.workload.name}: {failure}") from None
         if file_digest(source) != weights_digest:
             raise InputError(f"{checkpoint.path} has changed since this command began; repeat the command")
-        (folder / IMPORTS).write_text(json.dumps(self.worker.loaded_code(by_plugins=True)))
+        (folder / IMPORTS).write_text(json.dumps(worker.loaded_code(by_plugins=True)))
 
     def compute(self, frame: Path, folder: Path) -> None:
+        if self.card:
+            # What the network imports from elsewhere is hashed on this machine, so such a one is left to the CPU.
+            with suppress(EngineFailed, InputError):
+                if not self._compute(frame, folder):
+                    return
+            self.close()
+            self.card = self._loaded = None
         try:
-            facts = self.sizes, self.worker.ask.reference_outputs(str(frame), str(folder / ARRAYS))
+            self._compute(frame, folder)
         except EngineFailed as failure:
             raise InputError(f"{self.workload.name} does not run on the {ORACLE} engine: {failure}") from None
         except InputError as error:
             raise InputError(f"{self.workload.name}: {error}") from None
-        (folder / FACTS).write_bytes(channel.encode(facts))
-        (folder / IMPORTS).write_text(json.dumps(self.worker.loaded_code(by_plugins=True)))
+
+    def _compute(self, frame: Path, folder: Path) -> dict[str, str]:
+        """Returns the code that the network imports from elsewhere."""
+        worker, sizes = self._loaded = self._loaded or self._load()
+        connection = worker.connection
+        layers = worker.ask.reference_outputs(connection.ship(frame), connection.name(folder / ARRAYS))
+        connection.fetch(folder / ARRAYS)
+        imports = worker.loaded_code(by_plugins=True)
+        (folder / FACTS).write_bytes(channel.encode([sizes, layers]))
+        (folder / IMPORTS).write_text(json.dumps(imports))
+        return imports
+
+    def _load(self) -> tuple[OpenWorker, Sizes]:
+        setup = Setup(load_engine(ORACLE, self.card), self.card, EXACT, 1) if self.card else oracle_setup(self.threads)
+        worker = self.enter_context(open_worker(setup, self.workload.plugin))
+        where = "card" if self.card else "CPU"
+        terminal.say(f"{self.workload.name}: computing the float64 reference outputs on the {where}")
+        return worker, worker.load(self.network)
 
 
 def network_spec(workload: Workload, weights_digest: str | None, from_points: bool = True) -> NetworkSpec:
@@ -96,9 +117,15 @@ def network_spec(workload: Workload, weights_digest: str | None, from_points: bo
     return replace(network, weights=str(folder / ARRAYS))
 
 
-def ensure_references(workload: Workload, network: NetworkSpec, frames: list[Path], threads: int | None) -> References:
-    """They are kept by the frame's content, so a frame is computed once, whichever runs it is part of."""
-    with _Oracle(workload, network, threads) as oracle:
+def ensure_references(
+    workload: Workload, network: NetworkSpec, frames: list[Path], threads: int | None, card: Target | None
+) -> References:
+    """They are kept by the frame's content, so a frame is computed once, whichever runs it is part of.
+
+    With `card`, a target that is held, they are computed on its GPU. Where that fails, as for want of memory, this
+    machine's CPU takes over.
+    """
+    with _Oracle(workload, network, threads, card) as oracle:
         folders = [
             entries.ensure("references", oracle.key(file_digest(one)), partial(oracle.compute, one), oracle.is_current)
             for one in frames

@@ -68,9 +68,10 @@ class EngineRun:
         job: JobSpec,
         sensors: Sensors,
         start: Callable[[WorkerSpec, float, Variables, NetworkSpec | None], Worker],
+        tuning_folder: str,
     ) -> None:
         self.case, self.spec, self.job, self._start = copy.deepcopy(entry.case), entry.worker, job, start
-        self.sensors, self.sensor_log = sensors, SensorLog(sensors)
+        self.sensors, self.sensor_log, self.tuning_folder = sensors, SensorLog(sensors), tuning_folder
         self._worker: Worker | None = None
         self._core: int | None = None
         self._checks: list[Parity] = []
@@ -132,20 +133,21 @@ class EngineRun:
     @_while_ok
     def rehearse(self) -> None:
         """Passes that count for nothing but a failure."""
-        self._ask().warm_up()
+        self._ask().warm_up(self.tuning_folder)
         self._ask().timed_pass(self.job.facts.input.largest_frame)
 
     @_while_ok
     def measure_memory(self, used_before_mb: float | None) -> None:
-        job = self.job
+        frame, budget_s = self.job.facts.input.largest_frame, self.job.schedule.process_s
         try:
-            memory = self._ask().measure_memory(job.facts.input.largest_frame, job.schedule.process_s, bool(job.gate))
+            found = self._ask().measure_memory(frame, budget_s, self.job.gate is not None, self.tuning_folder)
         except EngineFailed as failure:
             if failure.status != "crashed":
                 raise
             # If the engine is at fault and not the probe, the timed passes will show it.
             self.case.failed_probes["memory"] = f"{failure.status}: {failure.reason}"
             return
+        memory, self.case.tuning_ms = found.memory, found.tuning_ms
         # The device's account is of all its users, so it is never taken to be below what is certainly ours.
         certain_mb, memory.device_mb = memory.device_mb or 0, None
         if used_before_mb is not None and (now := self.sensors.memory_mb()):
@@ -154,9 +156,15 @@ class EngineRun:
 
     @_while_ok
     def warm_up(self) -> None:
-        found = self._ask().warm_up()
+        found = self._ask().warm_up(self.tuning_folder)
         self.case.settings, self.case.composed, self.case.fused = found.settings, found.composed, found.fused
         self.case.processes.append(found.process)
+
+    @_while_ok
+    def visit_frames(self) -> None:
+        passes = self._ask().visit_frames()
+        self._process.warm_up_ms += [one.ms for one in passes]
+        self._judge([one for one in passes if one.parity.fault])
 
     @_while_ok
     def timed_pass(self) -> None:
@@ -170,7 +178,9 @@ class EngineRun:
 
     @_while_ok
     def sustain(self, seconds: float) -> None:
-        self._ask().warm_up()
+        self._ask().warm_up(self.tuning_folder)
+        if self.spec and self.spec.engine.device == "cuda":
+            self._ask().visit_frames()
         with self.sensor_log.watching():
             passes = self._ask(seconds).sustain(self.job.points, self.job.rate_hz, seconds)
         self.case.sustained = Sustained(self.job.rate_hz, [one.ms for one in passes])

@@ -136,6 +136,8 @@ class Scheduler:
                 run.warm_up()
                 if number == 1:
                     run.run_decoys()
+                if self.on_gpu:
+                    run.visit_frames()
             start, turns = time.monotonic(), 0
             while running(group) and (
                 not turns or turns % frames or time.monotonic() - start < self.schedule.process_s * len(group)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import statistics
+import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Iterator
 
 from sparsebench.common.channel import Call
 from sparsebench.common.errors import InputError, Unavailable
@@ -75,15 +76,21 @@ class Station:
     def close_worker(self, worker: int) -> None:
         self._workers.pop(worker).close()
 
-    def _scheduler(self, job: JobSpec) -> Scheduler:
-        runs = [EngineRun(entry, job, self.sensors, self._start) for entry in job.engines]
-        return Scheduler(runs, job, self.sensors, self.spec.device == "cuda", self.say)
+    @contextmanager
+    def _scheduler(self, job: JobSpec) -> Iterator[Scheduler]:
+        """The folders for tunings are under the root, which a container sees too."""
+        (self.root / "scratch").mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.root / "scratch") as tunings:
+            runs = [
+                EngineRun(one, job, self.sensors, self._start, tempfile.mkdtemp(dir=tunings)) for one in job.engines
+            ]
+            yield Scheduler(runs, job, self.sensors, self.spec.device == "cuda", self.say)
 
     def still_fails(self, job: JobSpec, statuses: list[Status]) -> bool:
         """Whether all the engines that failed in an earlier record of this job fail in the same way now."""
         failed = [(entry, status) for entry, status in zip(job.engines, statuses) if status in RETRIED]
-        scheduler = self._scheduler(replace(job, engines=[entry for entry, _ in failed]))
-        scheduler.rehearse()
+        with self._scheduler(replace(job, engines=[entry for entry, _ in failed])) as scheduler:
+            scheduler.rehearse()
         if [run.case.status for run in scheduler.runs] != [status for _, status in failed]:
             return False
         for entry, status in failed:
@@ -92,9 +99,10 @@ class Station:
 
     def measure(self, job: JobSpec) -> Measured:
         """Ask with the machine locked."""
-        host, scheduler, began_s = self.describe(), self._scheduler(job), time.time()
+        host, began_s = self.describe(), time.time()
         self.say(f"{job.label}: measuring {', '.join(entry.case.engine for entry in job.engines)}")
-        sampling = scheduler.measure()
+        with self._scheduler(job) as scheduler:
+            sampling = scheduler.measure()
         if self.describe().hardware != host.hardware:
             raise InputError(f"the power mode of {host.name} changed during {job.label}; repeat the command")
         for run in scheduler.runs:

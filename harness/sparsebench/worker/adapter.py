@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, Callable, ClassVar, ContextManager, Optional
 
 import torch
@@ -43,6 +44,9 @@ class Adapter(ABC):
     """The kinds of device on which autograd can go through its convolutions. Such an adapter uses `parameter`."""
 
     why_not_training: ClassVar[str] = "its adapter declares no backward pass there (see `trains_on`)"
+
+    tuning_folder: Path
+    """Set before `tune` is called. All processes of this engine in one job share it, and the first finds it empty."""
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
         unknown = sorted(set(settings) - set(self.defaults))
@@ -109,7 +113,10 @@ class Adapter(ABC):
         return nullcontext() if self.clock is None else self.clock.span(new_map)
 
     def tune(self, run_pass: Callable[[], object]) -> bool:
-        """Run the engine's tuner, if it has one, on a frame that is never timed. Return whether it did."""
+        """Run the engine's tuner, if it has one, on a frame that is never timed. Return whether it did.
+
+        Every process calls this, so keep a slow tuner's choices in `tuning_folder`.
+        """
         return False
 
     def effective_settings(self) -> dict[str, Any]:

@@ -105,7 +105,7 @@ def _figures(record: Record, case: Case, base: Case, passed: list[Case]) -> Figu
         peak_memory_mb=case.memory.peak_mb if case.memory else None,
         energy_mj=energy_mj(case),
         first_call_ms=statistics.median(process.first_call_ms for process in case.processes),
-        tuning_ms=statistics.median(tunings) if tunings else None,
+        tuning_ms=case.tuning_ms or (statistics.median(tunings) if tunings else None),
         rank=1 + sum(speedup(record, other, case).low > 1 for other in passed if other is not case),
         baseline=base.engine,
         speedup=Interval(1, 1, 1) if case is base else speedup(record, case, base),

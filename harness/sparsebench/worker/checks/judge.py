@@ -1,18 +1,35 @@
-"""Checking a pass's outputs against the oracle's, after its clock has stopped."""
+"""Checking a pass's outputs against the oracle's, after its clock has stopped.
+
+On a card the check runs there. On the host it would leave the card idle for as long as a pass takes, and a governor
+would then lower the clock most for the fastest engine.
+"""
 
 from __future__ import annotations
 
 import numpy as np
+import torch
 
 from sparsebench.common import agreement
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays, with_zeros
 from sparsebench.common.frame import Frame
-from sparsebench.common.parity import Parity, Tolerance, compare
+from sparsebench.common.parity import NUMPY, Arrays, Library, Parity, Tolerance, compare
 from sparsebench.common.requests import CheckedPass, Repeat
 from sparsebench.common.specs import Task
-from sparsebench.worker.model.network import Network
+from sparsebench.worker.model.network import Network, to_tensors
 from sparsebench.worker.tensor import Outputs
+
+KEPT_BYTES = 500_000_000  # of references on a card; any beyond are sent again for each pass
+
+
+def _row_order(coords: torch.Tensor) -> torch.Tensor:
+    order = torch.arange(len(coords), device=coords.device)
+    for column in reversed(coords.unbind(1)):
+        order = order[column[order].sort(stable=True).indices]
+    return order
+
+
+TORCH = Library(torch, _row_order)
 
 
 class Judge:
@@ -27,27 +44,48 @@ class Judge:
         self.network = network
         self.frames, self.references, self.task, self.tolerance = frames, references, task, tolerance
         self.decisions: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._device = network.adapter.device
+        self._library = TORCH if self._device.type == "cuda" else NUMPY
+        self._kept: dict[int, Arrays] = {}
+        self._kept_bytes = 0
+
+    def _reference(self, frame: int) -> dict[str, np.ndarray]:
+        return with_zeros(load_arrays(self.references[frame]))
+
+    def _sides(self, frame: int, outputs: Outputs) -> tuple[Arrays, Arrays]:
+        if self._library is NUMPY:
+            return self.network.arrays(outputs), self._reference(frame)
+        expected = self._kept.get(frame)
+        if expected is None:
+            arrays = self._reference(frame)
+            expected = {name: torch.tensor(array, device=self._device) for name, array in arrays.items()}
+            if self._kept_bytes < KEPT_BYTES:
+                self._kept[frame] = expected
+                self._kept_bytes += sum(array.nbytes for array in arrays.values())
+        return to_tensors(self.network.compared(outputs)), expected
 
     def check(self, frame: int, outputs: Outputs) -> Parity:
-        actual, expected = self.network.arrays(outputs), with_zeros(load_arrays(self.references[frame]))
-        parity = compare(actual, expected, self.tolerance)
-        if frame == 0:
-            self._first_frame = actual
+        actual, expected = self._sides(frame, outputs)
+        parity = compare(actual, expected, self.tolerance, self._library)
+        if frame == 0:  # copied, since an engine may reuse its buffers
+            self._first_frame = {name: values + 0 for name, values in actual.items()}
         if self.task and frame not in self.decisions and parity.rel_l2 is not None:
             kind, output = self.task.kind, self.task.output
             if agreement.KEYS[kind].format(output) not in expected:
                 raise InputError(f"task.output: the backbone returns no {kind} output named {output}")
-            ours, oracle = (agreement.decisions(kind, output, side, self.frames[frame]) for side in (actual, expected))
+            sides = self.network.arrays(outputs), self._reference(frame)
+            ours, oracle = (agreement.decisions(kind, output, side, self.frames[frame]) for side in sides)
             self.decisions[frame] = ours, oracle
         return parity
 
     def check_repeat(self, outputs: Outputs) -> Repeat:
         """Another pass over the first frame: against the oracle's, and against the engine's own last one."""
         earlier, parity = self._first_frame, self.check(0, outputs)
-        return Repeat(CheckedPass(0, parity), compare(self._first_frame, earlier, self.tolerance).rel_l2)
+        noise = compare(self._first_frame, earlier, self.tolerance, self._library)
+        return Repeat(CheckedPass(0, parity), noise.rel_l2)
 
     def task_scores(self, positions: list[tuple[float, float]] | None) -> dict[str, float]:
-        """Agreement with the oracle over all frames, from the timed passes' own outputs."""
+        """Agreement with the oracle over all frames, from the checked passes' own outputs."""
         if not self.task or len(self.decisions) < len(self.frames):
             return {}
         sides = list(zip(*(self.decisions[i] for i in range(len(self.frames)))))

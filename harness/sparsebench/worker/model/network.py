@@ -90,9 +90,12 @@ class Network:
         """One pass, kernel maps included. With `everything`, the exposed tensors are outputs too."""
         return self._forward(frame, everything)
 
-    def arrays(self, outputs: Outputs) -> dict[str, np.ndarray]:
+    def compared(self, outputs: Outputs) -> Outputs:
         """What parity compares of a pass."""
-        return to_arrays(outputs)
+        return outputs
+
+    def arrays(self, outputs: Outputs) -> dict[str, np.ndarray]:
+        return to_arrays(self.compared(outputs))
 
     def _forward(self, frame: DeviceFrame, everything: bool) -> Outputs:
         feats = frame.feats
@@ -118,15 +121,20 @@ class Network:
             yield
 
 
-def to_arrays(outputs: Outputs) -> dict[str, np.ndarray]:
-    def download(values: torch.Tensor) -> np.ndarray:
-        return values.detach().to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()
+def to_tensors(outputs: Outputs) -> dict[str, torch.Tensor]:
+    """Under parity's names, where they are, and in at least 32 bits."""
 
-    arrays = {}
+    def widened(values: torch.Tensor) -> torch.Tensor:
+        return values.detach().to(torch.promote_types(values.dtype, torch.float32))
+
+    tensors = {}
     for name, output in outputs.items():
         if isinstance(output, SparseTensor):
-            arrays[f"{name}.coords"] = output.coords.to("cpu", torch.int32).numpy()
-            arrays[f"{name}.feats"] = download(output.feats)
+            tensors[f"{name}.coords"], tensors[f"{name}.feats"] = output.coords.int(), widened(output.feats)
         else:
-            arrays[name] = download(output)
-    return arrays
+            tensors[name] = widened(output)
+    return tensors
+
+
+def to_arrays(outputs: Outputs) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy() for name, tensor in to_tensors(outputs).items()}

@@ -18,7 +18,7 @@ from sparsebench.common.specs import NetworkSpec
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.layers import Backbone, Unit, units
 from sparsebench.worker.model.batch_norm import normalised
-from sparsebench.worker.model.network import DeviceFrame, Network, to_arrays
+from sparsebench.worker.model.network import DeviceFrame, Network
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.weights import load_weights
 from sparsebench.worker.tensor import Outputs, SparseTensor
@@ -113,13 +113,13 @@ class TrainingNetwork(Network):
         found = torch.autograd.grad(ends, of, seeds, retain_graph=True, allow_unused=True)
         return [torch.zeros_like(value) if gradient is None else gradient for value, gradient in zip(of, found)]
 
-    def arrays(self, outputs: Outputs) -> dict[str, np.ndarray]:
+    def compared(self, outputs: Outputs) -> Outputs:
         found = dict(zip(self.neutral, self.gradients(outputs, self.neutral)))
         sketches = {
             f"{name}{GRADIENT}": torch.cat([_sketch(found[value]) for value in group])
             for name, group in self.groups.items()
         }
-        return to_arrays({**{name: one for name, one in outputs.items() if not name.endswith(GRADIENT)}, **sketches})
+        return {**{name: one for name, one in outputs.items() if not name.endswith(GRADIENT)}, **sketches}
 
 
 def bound(spec: NetworkSpec, adapter: Adapter) -> Network:

@@ -9,12 +9,14 @@ import ctypes
 import gc
 import itertools
 import statistics
+from typing import Callable
 
 import torch
 
 from sparsebench.common import system
 from sparsebench.common.frame import Frame, thinned
 from sparsebench.common.records import Memory
+from sparsebench.common.requests import MemoryProbe
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.model.network import Network
 
@@ -24,7 +26,11 @@ FEWEST_GROWTH_FRAMES, MOST_GROWTH_FRAMES = 8, 40
 
 class HostMemory:
     def settle(self) -> None:
-        """After the first pass."""
+        """After the first pass and the tuner."""
+
+    def retained(self) -> int:
+        """All that could leak."""
+        return self.held()
 
     def held(self) -> int:
         gc.collect()
@@ -48,6 +54,7 @@ class CudaMemory(HostMemory):
     def __init__(self) -> None:
         self.unified = bool(torch.cuda.get_device_properties(0).is_integrated)
         self.loaded = torch.cuda.memory_allocated()
+        self.loaded_code: int | None = None
 
     def _outside_torch(self) -> int:
         """Unified memory moves with the page cache and every program on the board, so there it cannot be told."""
@@ -58,18 +65,29 @@ class CudaMemory(HostMemory):
     def settle(self) -> None:
         torch.cuda.synchronize()
         torch.cuda.empty_cache()  # of the tuner's trials
+        self.loaded_code = self._outside_torch()  # the context, and the kernels that the first pass brought in
+
+    def retained(self) -> int:
+        return self.held() + super().held()
 
     def held(self) -> int:
         gc.collect()
-        return torch.cuda.memory_allocated() + self._outside_torch()
+        return torch.cuda.memory_allocated() + self._beside_code()
+
+    def _beside_code(self) -> int:
+        return 0 if self.loaded_code is None else max(self._outside_torch() - self.loaded_code, 0)
 
     def reset_peak(self) -> None:
         super().reset_peak()
         torch.cuda.reset_peak_memory_stats()
 
+    def whole_peak(self) -> int:
+        """With the context and the code."""
+        return torch.cuda.max_memory_allocated() + self._outside_torch()
+
     def peak(self) -> int:
         self.torch_peak = torch.cuda.max_memory_allocated()
-        return self.torch_peak + self._outside_torch()
+        return self.torch_peak + self._beside_code()
 
     def complete(self, memory: Memory) -> None:
         """`device_mb` is what is certainly ours. The station raises it to the device's own account."""
@@ -77,15 +95,21 @@ class CudaMemory(HostMemory):
         memory.device_mb = max(torch.cuda.memory_reserved() / MB, memory.process_mb if self.unified else 0)
 
 
-def measure(network: Network, frame: Frame, budget_s: float, insist: bool) -> Memory:
+def measure(
+    network: Network, frame: Frame, budget_s: float, insist: bool, tune: Callable[[], float | None]
+) -> MemoryProbe:
     """Call it before any pass. With `insist`, growth is measured even where the budget is too short for it."""
     device, uploaded = network.adapter.device, network.upload(frame)
     meter = CudaMemory() if device.type == "cuda" else HostMemory()
-    loaded = meter.held()
-    for _ in range(2 if device.type == "cuda" else 1):  # there the first is mostly compiling and tuning
+
+    def affordable_passes() -> int:
         start = now_ms(device)
         network.run(uploaded)
-        affordable = int(budget_s * 1e3 / (now_ms(device) - start))
+        return int(budget_s * 1e3 / (now_ms(device) - start))
+
+    loaded, affordable, tuning_ms = meter.held(), affordable_passes(), tune()
+    if device.type == "cuda" or tuning_ms is not None:  # the first pass was mostly compiling, or was not as tuned
+        affordable = affordable_passes()
     meter.settle()
     peaks = []
     for _ in range(3 if affordable >= 3 else 1):
@@ -100,8 +124,8 @@ def measure(network: Network, frame: Frame, budget_s: float, insist: bool) -> Me
         held = []
         for seed in range(min(max(affordable, FEWEST_GROWTH_FRAMES), MOST_GROWTH_FRAMES)):
             network.run(network.upload(thinned(frame, seed)))
-            held.append(meter.held())
+            held.append(meter.retained())
         # The median of all slopes ignores a cache that fills once.
         slopes = [(held[j] - held[i]) / (j - i) for i, j in itertools.combinations(range(len(held)), 2)]
         memory.growth_mb_per_frame, memory.growth_frames = statistics.median(slopes) / MB, len(held)
-    return memory
+    return MemoryProbe(memory, tuning_ms)

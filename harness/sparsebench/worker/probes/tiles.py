@@ -26,4 +26,6 @@ def segment(network: Network, frame: Frame, name: str, output: Path) -> TilePass
     if not isinstance(outputs.get(name), SparseTensor):
         raise InputError(f"task.output: the backbone returns no segmentation output named {name}")
     save_arrays(output, to_arrays({"scores": outputs[name]}))
-    return TilePass(ms, max(strides), system.peak_mb(), CudaMemory().peak() / MB if device.type == "cuda" else None)
+    return TilePass(
+        ms, max(strides), system.peak_mb(), CudaMemory().whole_peak() / MB if device.type == "cuda" else None
+    )

@@ -15,12 +15,13 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays, save_arrays, without_zeros
 from sparsebench.common.frame import Frame, thinned
 from sparsebench.common.parity import tolerance_of
-from sparsebench.common.records import Diagnosis, LayerFacts, Memory, Process
+from sparsebench.common.records import Diagnosis, LayerFacts, Process
 from sparsebench.common.requests import (
     CheckedPass,
     Conformance,
     KernelMaps,
     LayerCheck,
+    MemoryProbe,
     Repeat,
     Sizes,
     TilePass,
@@ -81,28 +82,37 @@ class Session:
         self.uploaded = [self.network.upload(frame) for frame in self.frames]
         self.judge = Judge(self.network, self.frames, references, task, self.tolerance)
 
-    def warm_up(self) -> WarmedUp:
-        """The first call, the engine's tuner and the warm-up, on a frame that is never timed."""
-        spare = self.network.upload(thinned(max(self.frames, key=lambda frame: len(frame.coords)), seed=0))
-        first_ms, _ = self._clocked(spare)
-        start = now_ms(self.adapter.device)
+    def _spare_frame(self) -> DeviceFrame:
+        """One that is never timed."""
+        return self.network.upload(thinned(max(self.frames, key=lambda frame: len(frame.coords)), seed=0))
+
+    def _tune(self, spare: DeviceFrame, folder: str) -> float | None:
+        """How long it took, for an engine that has a tuner."""
+        self.adapter.tuning_folder, start = Path(folder), now_ms(self.adapter.device)
         tuned = self.adapter.tune(lambda: self.network.run(spare))
-        tuning_ms = now_ms(self.adapter.device) - start if tuned else None
+        return now_ms(self.adapter.device) - start if tuned else None
+
+    def warm_up(self, tuning_folder: str) -> WarmedUp:
+        """The first call, the engine's tuner and the warm-up."""
+        spare = self._spare_frame()
+        first_ms, tuning_ms = self._clocked(spare)[0], self._tune(spare, tuning_folder)
         # A long first call has warmed a CPU up. On a GPU it is mostly compiling and tuning.
-        budget_ms = WARM_UP_BUDGET_MS - (first_ms if self.adapter.device.type == "cpu" and not tuned else 0)
+        budget_ms = WARM_UP_BUDGET_MS - (first_ms if self.adapter.device.type == "cpu" and tuning_ms is None else 0)
         times: list[float] = []
         while len(times) < MOST_WARM_UPS and sum(times) < budget_ms:
             times.append(self._clocked(spare)[0])
             if len(times) > 1 and times[-1] > SETTLED * min(times[:-1]):
                 break
-        if self.adapter.device.type == "cuda":  # a frame's own size can still compile a kernel, or grow torch's cache
-            times += [self._clocked(frame)[0] for frame in self.uploaded]
         return WarmedUp(
             Process(first_call_ms=first_ms, tuning_ms=tuning_ms, warm_up_ms=times),
             settings={**self.adapter.effective_settings(), "threads": torch.get_num_threads()},
             composed=sorted(self.adapter.composed),
             fused=sorted(self.adapter.fused),
         )
+
+    def visit_frames(self) -> list[CheckedPass]:
+        """For a card: a frame's own size can still compile a kernel, and its reference must get there."""
+        return [self.timed_pass(frame) for frame in range(len(self.frames))]
 
     def _clocked(self, frame: DeviceFrame) -> tuple[float, Outputs]:
         start = now_ms(self.adapter.device)
@@ -154,8 +164,10 @@ class Session:
     def dense_gflops(self) -> float:
         return profile.dense_gflops(self.adapter)
 
-    def measure_memory(self, frame: int, budget_s: float, insist: bool) -> Memory:
-        return memory.measure(self.network, self.frames[frame], budget_s, insist)
+    def measure_memory(self, frame: int, budget_s: float, insist: bool, tuning_folder: str) -> MemoryProbe:
+        return memory.measure(
+            self.network, self.frames[frame], budget_s, insist, lambda: self._tune(self._spare_frame(), tuning_folder)
+        )
 
     def explain(self, frame: int) -> Diagnosis:
         return diagnosis.explain(self.network, self.spec, self.uploaded[frame], self.tolerance)
