@@ -5,7 +5,8 @@ from __future__ import annotations
 import typer
 
 from sparsebench.cli import ahead, cache, compare, doctor, infer, inspect, listing, recommend, results, run
-from sparsebench.cli import map as maps
+from sparsebench.cli.map import segment_map
+from sparsebench.cli.options import with_groups_expanded
 from sparsebench.common import terminal
 
 app = typer.Typer(
@@ -28,8 +29,8 @@ for command in (
     ahead.pack,
     cache.cache,
 ):
-    app.command()(command)
-app.command("map")(maps.segment_map)
+    app.command()(with_groups_expanded(command))
+app.command("map")(with_groups_expanded(segment_map))
 app.command("list")(listing.list_all)
 
 

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from sparsebench.common.errors import InputError
+
 INSTALLED = ("envs", "wheels", "sources")  # never evicted, since an offline node could not make them again
 
 
@@ -17,7 +19,6 @@ def cache(
     """Show what the cache holds, or clear it. Results are not in it."""
     from sparsebench.cache.locations import cache_dir
     from sparsebench.common import eviction
-    from sparsebench.common.errors import InputError
     from sparsebench.report.console.tables import print_line, print_table
 
     root, limit = cache_dir(), eviction.limit_bytes()

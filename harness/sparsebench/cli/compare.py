@@ -34,17 +34,8 @@ def compare(
     workload: options.Workloads = None,
     engine: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Of stored runs, only this engine.")] = None,
     scan: options.Scans = None,
-    dataset: options.Dataset = None,
-    topic: options.Topic = None,
-    columns: options.Columns = None,
-    dtype: options.Dtype = None,
-    poses: options.Poses = None,
-    weights: options.Weights = None,
-    threads: options.Threads = None,
-    precision: options.Precisions = None,
-    batch: options.Batch = None,
-    frames: options.Frames = None,
-    train: options.Train = False,
+    *,
+    flags: options.MeasureFlags,
     min_change: MinChange = 100 * Thresholds.min_change,
     same_within: SameWithin = 100 * Thresholds.same_within,
     error_rate: ErrorRate = 100 * Thresholds.error_rate,
@@ -61,7 +52,7 @@ def compare(
     Exit code 0: everything was compared, and held. 1: slower, larger, wrong or broken. 2: bad usage.
     3: inconclusive, or something was not compared.
     """
-    request = options.as_request(locals())
+    request = options.request(suite=suite, target=target, workload=workload, engine=engine, scan=scan, **vars(flags))
     from sparsebench.report.console import verdicts
     from sparsebench.results import stored_runs
     from sparsebench.results.analysis import gate

@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from sparsebench.common.errors import InputError
+from sparsebench.common.terminal import plain
+
 FOLDERS = {
     "engines": "envs",
     "workloads": "workloads",
@@ -20,8 +23,6 @@ def list_all(
 ) -> None:
     """List the engines, workloads, suites, data sets and targets. Yours are included."""
     from sparsebench.cache.locations import BUNDLED, yaml_files
-    from sparsebench.common.errors import InputError
-    from sparsebench.common.terminal import plain
     from sparsebench.config.yaml_files import flattened, lineage, unknown
 
     if kind is not None and kind not in FOLDERS:

@@ -1,50 +1,119 @@
-"""Flags that several commands share."""
+"""Flags that several commands share: one by one, and in groups that a command takes as one parameter."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from sparsebench.common.precisions import MEASURED
+
 if TYPE_CHECKING:
     from sparsebench.config.request import Request
+
+PRECISIONS = f"{', '.join(MEASURED[:-1])} or {MEASURED[-1]}"
 
 Suite = Annotated[str, Argument(help="A suite's name or file.")]
 Target = Annotated[str, Option(metavar="NAME", help="The hardware target.")]
 Workloads = Annotated[
     list[str] | None, Option(metavar="NAME", help="Run this workload in place of the suite's; repeatable.")
 ]
+Engine = Annotated[str, Option(metavar="NAME[@VERSION]")]
 Engines = Annotated[list[str] | None, Option(metavar="NAME[@VERSION]", help="Use this engine; repeatable.")]
 Scans = Annotated[
     list[str] | None,
     Option(metavar="PATH", help="A scan, a folder or a glob, in place of simulated frames; repeatable."),
 ]
-Dataset = Annotated[
-    str | None, Option(metavar="NAME", help="The data set whose conventions the scans follow, or its YAML file.")
-]
-Topic = Annotated[str | None, Option(metavar="NAME", help="The PointCloud2 topic, where a ROS bag has several.")]
-Columns = Annotated[int | None, Option(metavar="N", help="Numbers per point in a raw file.")]
-Dtype = Annotated[str | None, Option(metavar="TYPE", help="float16, float32 or float64: the numbers in a raw file.")]
 Poses = Annotated[str | None, Option(metavar="FILE", help="A pose for each scan, to merge sweeps with.")]
-Positions = Annotated[str | None, Option(metavar="FILE", help="A CSV of where each scan was taken, for recall@1.")]
 Weights = Annotated[str | None, Option(metavar="FILE", help="The authors' checkpoint, in place of seeded weights.")]
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads for each engine.")]
-Precisions = Annotated[list[str] | None, Option(metavar="P", help="fp32, tf32, fp16 or bf16; repeatable.")]
-Precision = Annotated[str, Option(metavar="P", help="fp32, tf32, fp16 or bf16.")]
-Batch = Annotated[int | None, Option(metavar="N", help="Samples in each frame.")]
-Frames = Annotated[int | None, Option(metavar="N", help="Frames to rotate through (default 4).")]
-Sustain = Annotated[float | None, Option(metavar="SECONDS", help="Also run each engine alone at the sensor's rate.")]
-Train = Annotated[bool, Option("--train", help="Time a training step, forward and backward, in place of inference.")]
-KeepSites = Annotated[
-    bool, Option("--keep-sites", help="Keep some sites of your first scan in the record, for the report's picture.")
-]
+Precision = Annotated[str, Option(metavar="P", help=f"{PRECISIONS}.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def as_request(flags: dict[str, Any]) -> Request:
-    """From a command's own arguments, which are named as the request's fields are."""
-    from sparsebench.config.request import Request
-    from sparsebench.config.schema import validated
+@dataclass(kw_only=True)
+class ScanFlags:
+    """Of every command that reads scans."""
 
-    given = {key: value for key, value in flags.items() if key in Request.model_fields and value is not None}
-    return validated(Request, given, "the command line")
+    dataset: Annotated[
+        str | None, Option(metavar="NAME", help="The data set whose conventions the scans follow, or its YAML file.")
+    ] = None
+    topic: Annotated[str | None, Option(metavar="NAME", help="The PointCloud2 topic, where a ROS bag has several.")] = (
+        None
+    )
+    columns: Annotated[int | None, Option(metavar="N", help="Numbers per point in a raw file.")] = None
+    dtype: Annotated[
+        str | None, Option(metavar="TYPE", help="float16, float32 or float64: the numbers in a raw file.")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class MeasureFlags(ScanFlags):
+    """Of `compare`, `run` and `pack`."""
+
+    poses: Poses = None
+    weights: Weights = None
+    threads: Threads = None
+    precision: Annotated[list[str] | None, Option(metavar="P", help=f"{PRECISIONS}; repeatable.")] = None
+    batch: Annotated[int | None, Option(metavar="N", help="Samples in each frame.")] = None
+    frames: Annotated[int | None, Option(metavar="N", help="Frames to rotate through (default 4).")] = None
+    train: Annotated[
+        bool, Option("--train", help="Time a training step, forward and backward, in place of inference.")
+    ] = False
+
+
+@dataclass(kw_only=True)
+class RunFlags(MeasureFlags):
+    """Of `run` and `pack`."""
+
+    positions: Annotated[
+        str | None, Option(metavar="FILE", help="A CSV of where each scan was taken, for recall@1.")
+    ] = None
+    sustain: Annotated[
+        float | None, Option(metavar="SECONDS", help="Also run each engine alone at the sensor's rate.")
+    ] = None
+    keep_sites: Annotated[
+        bool, Option("--keep-sites", help="Keep some sites of your first scan in the record, for the report's picture.")
+    ] = False
+
+
+@dataclass(kw_only=True)
+class NetworkFlags:
+    """Of `infer` and `map`, which run one network on one engine."""
+
+    weights: Weights = None
+    target: Target = "cpu"
+    precision: Precision = "fp32"
+    threads: Threads = None
+
+
+def request(**flags: object) -> "Request":
+    """Each flag is named as the field that it sets, and is None where it was not given."""
+    from sparsebench.config.request import Request
+    from sparsebench.config.schema import from_flags
+
+    return from_flags(Request, **flags)
+
+
+def with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer makes one flag of each parameter. So it is shown a group's fields, and the command gets the group."""
+    flags: list[Parameter] = []
+    groups = {}
+    for name, parameter in signature(command, eval_str=True).parameters.items():
+        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            flags += signature(parameter.annotation).parameters.values()
+        else:
+            flags.append(parameter)
+
+    @wraps(command)
+    def expanded(**values: object) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    expanded.__signature__ = Signature(flags)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return expanded

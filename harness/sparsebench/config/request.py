@@ -43,6 +43,12 @@ class Request(Strict):
         values = value if isinstance(value, list) else [value]
         return list(dict.fromkeys(part.strip() for one in values for part in str(one).split(",")))
 
+    def input_keys(self) -> dict[str, object]:
+        """The keys of a workload's `input` that the request sets."""
+        keys = self.model_dump(include={"columns", "dtype", "topic", "poses", "positions"})
+        keys |= {"scans": self.scan or None, "scan_dataset": self.dataset}
+        return {key: value for key, value in keys.items() if value is not None}
+
     def command(self, *words: str) -> str:
         """The command line that repeats this request."""
         given = ["sparsebench", *words]

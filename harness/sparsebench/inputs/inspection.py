@@ -2,61 +2,98 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.voxels import VoxelSpec, voxelise
-from sparsebench.config.workload import Workload
+from sparsebench.config.dataset import IntensityRange
+from sparsebench.config.input import Input
+from sparsebench.config.request import Request
+from sparsebench.config.schema import from_flags
+from sparsebench.config.workload import Workload, load_workload
 from sparsebench.inputs.frames import density_notes
 from sparsebench.inputs.points import prepare, recentred
+from sparsebench.inputs.recording import find_recording, read_for_network
 from sparsebench.scans.cloud import Cloud
-from sparsebench.scans.sparsity import sparsity_by_stride
+from sparsebench.scans.sparsity import Sparsity, sparsity_by_stride
 
-DEFAULT_VOXEL_M = 0.05
+PLAIN_VOXELS = VoxelSpec((0.05, 0.05, 0.05), ("one",), pooling="first")
 PICTURE_POINTS = 300_000
 
 
-def describe(cloud: Cloud, workload: Workload | None, voxel_size: float | None) -> dict[str, Any]:
-    spec = workload.voxels if workload else VoxelSpec((DEFAULT_VOXEL_M,) * 3, ("one",), pooling="first")
+@dataclass(frozen=True)
+class ScanFacts:
+    format: str
+    points: int
+    dropped: int
+    no_returns: int
+    min_xyz: list[float]
+    max_xyz: list[float]
+    attributes: list[str]
+    intensity_range: IntensityRange | None
+    labelled: bool
+    voxel_size: list[float]
+    sparsity: list[Sparsity]
+    notes: list[str]
+    scans: int  # of which these facts are the first one's
+
+
+def inspect_scan(request: Request, name: str | None, voxel_size: float | None, picture: Path | None) -> ScanFacts:
+    """The request's first scan, read and voxelised as the workload of that name would, if there is one."""
+    workload = load_workload(name) if name else None
+    own = workload.input.model_dump(exclude={"poses"}) if workload else {}
+    spec = from_flags(Input, **(own | request.input_keys()))
+    scans = find_recording(spec).scans
+    cloud = read_for_network(scans[0], spec)
+    voxels = workload.voxels if workload else PLAIN_VOXELS
     if voxel_size is not None:
         try:
-            spec = replace(spec, size=(voxel_size,) * 3)
+            voxels = replace(voxels, size=(voxel_size,) * 3)
         except ValueError as error:
             raise InputError(f"--voxel-size: {error}") from None
+    sparsity, notes = _sparsity_as(workload, cloud, voxels) if workload else _plain_sparsity(cloud, voxels)
+    if len(scans) > 1:
+        notes.insert(0, f"this is {scans[0].name}, the first of {len(scans):,} scans")
+    if picture:
+        _draw(cloud, Path(request.scan[0]).name, picture)
+    return ScanFacts(
+        format=cloud.format,
+        points=len(cloud.xyz),
+        dropped=cloud.dropped,
+        no_returns=cloud.no_returns,
+        min_xyz=cloud.xyz.min(axis=0).tolist(),
+        max_xyz=cloud.xyz.max(axis=0).tolist(),
+        attributes=list(cloud.attributes),
+        intensity_range=cloud.intensity_range,
+        labelled=cloud.labels is not None,
+        voxel_size=list(voxels.size),
+        sparsity=sparsity,
+        notes=notes,
+        scans=len(scans),
+    )
+
+
+def _sparsity_as(workload: Workload, cloud: Cloud, spec: VoxelSpec) -> tuple[list[Sparsity], list[str]]:
+    points = prepare(cloud, workload)
+    notes, voxels = points.notes, voxelise(points.xyz, points.feats, spec)
+    if voxels.outside:
+        notes.append(f"{voxels.outside:,} points are outside the range")
+    return sparsity_by_stride(voxels.frame.coords[:, 1:]), notes + density_notes(workload, len(voxels.frame.coords))
+
+
+def _plain_sparsity(cloud: Cloud, spec: VoxelSpec) -> tuple[list[Sparsity], list[str]]:
     notes = cloud.drop_notes
-    if workload:
-        points = prepare(cloud, workload)
-        notes, voxels = points.notes, voxelise(points.xyz, points.feats, spec)
-        if voxels.outside:
-            notes.append(f"{voxels.outside:,} points are outside the range")
-        notes += density_notes(workload, len(voxels.frame.coords))
-    else:
-        try:
-            voxels = voxelise(recentred(cloud, notes).xyz, np.empty((len(cloud.xyz), 0)), spec)
-        except InputError as error:  # the file's facts are still what the user came for
-            notes.append(f"no sparsity at this --voxel-size: {error}")
-            voxels = None
-    return {
-        "format": cloud.format,
-        "points": len(cloud.xyz),
-        "dropped": cloud.dropped,
-        "no_returns": cloud.no_returns,
-        "min_xyz": cloud.xyz.min(axis=0).tolist(),
-        "max_xyz": cloud.xyz.max(axis=0).tolist(),
-        "attributes": list(cloud.attributes),
-        "intensity_range": cloud.intensity_range,
-        "labelled": cloud.labels is not None,
-        "voxel_size": list(spec.size),
-        "sparsity": [asdict(level) for level in sparsity_by_stride(voxels.frame.coords[:, 1:])] if voxels else [],
-        "notes": notes,
-    }
+    try:
+        voxels = voxelise(recentred(cloud, notes).xyz, np.empty((len(cloud.xyz), 0)), spec)
+    except InputError as error:  # the file's facts are still what the user came for
+        return [], [*notes, f"no sparsity at this --voxel-size: {error}"]
+    return sparsity_by_stride(voxels.frame.coords[:, 1:]), notes
 
 
-def draw(cloud: Cloud, title: str, path: Path) -> None:
+def _draw(cloud: Cloud, title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):

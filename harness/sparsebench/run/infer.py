@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,13 @@ from sparsebench.common.parity import TOLERANCES, Parity, compare, compare_outpu
 from sparsebench.common.requests import Sizes
 from sparsebench.common.specs import ORACLE
 from sparsebench.common.voxels import MAX_CELLS_PER_AXIS, MAX_VOXELS, check_grid
-from sparsebench.config.request import MAX_BATCH
-from sparsebench.config.workload import Workload
+from sparsebench.config.request import MAX_BATCH, Request
+from sparsebench.config.workload import Workload, load_workload
 from sparsebench.inputs.frames import density_notes, voxelise_sample
 from sparsebench.inputs.source import find_source
 from sparsebench.run.oracle import network_spec
-from sparsebench.run.plan import weights_digest
+from sparsebench.run.plan import setup_for, weights_digest, with_flags
+from sparsebench.targets.connection import connect
 from sparsebench.targets.workers import Setup, open_worker, oracle_setup
 
 MAX_NPZ_BYTES = 8 * 10**9
@@ -30,8 +31,26 @@ MAX_NPZ_BYTES = 8 * 10**9
 
 @dataclass(frozen=True)
 class Inference:
+    workload: Workload
+    frame: Frame
+    setup: Setup
     outputs: dict[str, np.ndarray]
     sizes: Sizes
+    against_oracle: dict[str, Parity] | None = None  # by output
+
+
+def one_pass(name: str, engine: str, request: Request, check: bool) -> Inference:
+    """Of that workload, over the request's one scan or .npz file."""
+    setup, workload = setup_for(engine, request), with_flags(load_workload(name), request)
+    connection = connect(setup.target)
+    connection.station.describe()
+    (file,) = request.scan
+    frame = frame_from_arrays(Path(file), workload) if file.endswith(".npz") else frame_from_scan(workload)
+    with connection.held(exclusive=False):
+        done = infer(workload, frame, setup)
+        if not check:
+            return done
+        return replace(done, against_oracle=check_with_oracle(workload, frame, done.outputs, setup.precision))
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
@@ -109,7 +128,7 @@ def infer(workload: Workload, frame: Frame, setup: Setup) -> Inference:
             if again.fault:
                 advice = f"two passes on {setup.threads} threads differ; use --threads 1"
                 raise EngineFailed("mismatch", f"{advice}. {again.detail}")
-    return Inference(outputs, sizes)
+    return Inference(workload, frame, setup, outputs, sizes)
 
 
 def check_with_oracle(

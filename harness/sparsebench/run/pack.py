@@ -12,9 +12,12 @@ from sparsebench.common import channel
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
 from sparsebench.common.identity import now_after
-from sparsebench.common.specs import PackedJob
+from sparsebench.common.specs import OWN_PYTHON, PackedJob
+from sparsebench.config.request import Request
+from sparsebench.config.target import load_target
 from sparsebench.run.frame_job import FrameJob
-from sparsebench.run.plan import Plan
+from sparsebench.run.plan import Plan, make_plan
+from sparsebench.station import machine
 from sparsebench.station.offline import CONTENTS
 from sparsebench.targets.connection import files_of, station_spec
 
@@ -32,6 +35,14 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--again", action="store_true", help="measure again, and add a record to the stored ones")
 main(root, parser.parse_args().again)
 '''
+
+
+def make_pack(request: Request, folder: Path) -> None:
+    """Its engines run in the interpreter that runs the pack, wherever the target says that they are."""
+    check_folder(folder)
+    plan = make_plan(request, load_target(request.target).model_copy(update={"python": OWN_PYTHON, "ssh": None}))
+    with machine.locked(exclusive=False):
+        write_pack(plan, folder)
 
 
 def check_folder(folder: Path) -> None:

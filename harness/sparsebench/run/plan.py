@@ -14,7 +14,7 @@ from sparsebench.cache.digests import file_digest
 from sparsebench.cache.staging import plugin_files
 from sparsebench.common.errors import InputError
 from sparsebench.config.engine import load_engine
-from sparsebench.config.parameter_sweeps import sweep_points, swept
+from sparsebench.config.parameter_sweeps import parameter_values, with_parameter
 from sparsebench.config.request import Request
 from sparsebench.config.schema import Strict
 from sparsebench.config.suite import Suite, load_suite
@@ -23,6 +23,7 @@ from sparsebench.config.workload import Workload, load_workload
 from sparsebench.inputs.source import find_source
 from sparsebench.run.frame_job import FrameJob
 from sparsebench.run.tiled_job import TiledJob
+from sparsebench.targets.workers import Setup
 from sparsebench.tiling.source import find_cloud
 
 
@@ -54,9 +55,9 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
     for workload, reduced in workloads:
         plugin_files(*workload.plugin)
         weights = weights_digest(workload)
-        for sweep in sweep_points(request, suite):
+        for sweep in parameter_values(request, suite):
             axis, value = sweep or ("", 0.0)
-            varied = swept(_as_step(workload) if training else workload, axis, value)
+            varied = with_parameter(_as_step(workload) if training else workload, axis, value)
             batch = int(value) if axis == "batch" else request.batch or suite.batch
             kinds: list[Callable[..., FrameJob | TiledJob]]
             if suite.map is None:
@@ -129,11 +130,16 @@ def _as_step(workload: Workload) -> Workload:
     return workload.model_copy(update={"name": f"{workload.name}-training", "title": title, "task": None})
 
 
+def setup_for(engine: str, request: Request) -> Setup:
+    """For the commands that follow no suite."""
+    if len(request.precision) != 1:
+        raise InputError(f"this command takes one --precision, not {','.join(request.precision)}")
+    target = load_target(request.target)
+    return Setup(load_engine(engine, target), target, request.precision[0], request.threads or target.threads)
+
+
 def with_flags(workload: Workload, request: Request) -> Workload:
-    given = request.model_dump(include={"columns", "dtype", "topic", "poses", "positions"}, exclude_none=True)
-    if request.dataset is not None:
-        given["scan_dataset"] = request.dataset
-    changes: dict[str, Any] = {"input": given | ({"scans": request.scan} if request.scan else {})}
+    changes = {"input": request.input_keys()}
     if request.weights is not None:
         changes["checkpoint"] = {"path": request.weights}
     return workload.overridden(changes, "the command line")
