@@ -75,6 +75,7 @@ class Conformance:
     case: str
     verdict: Literal["exact", "refused", "wrong", "remembers", "crashed"]
     detail: str = ""
+    rel_l2: float | None = None  # of an exact case
 
 
 class Requests(Protocol):

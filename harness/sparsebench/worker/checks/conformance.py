@@ -127,7 +127,9 @@ def checked_pass(
     if parity.fault:
         return Conformance(name, "wrong", parity.detail)
     evidence = remembering.find(network, frame, voxels, len(frame.coords)) if voxels else None
-    return Conformance(name, "remembers", evidence) if evidence else Conformance(name, "exact")
+    if evidence:
+        return Conformance(name, "remembers", evidence)
+    return Conformance(name, "exact", rel_l2=parity.rel_l2)
 
 
 def _generate(case: Case, random: np.random.RandomState) -> Frame:
