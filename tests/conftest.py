@@ -1,107 +1,45 @@
-import csv
-import io
-import json
+"""Keeps the tests apart from the user's own cache and measurements, and gives each a project."""
+
 import os
-import shutil
-import subprocess
 import sys
 import tempfile
 import types
+from contextlib import ExitStack
 from pathlib import Path
 
+import platformdirs
 import pytest
-import yaml
 
-from sparsebench.common.specs import PLUGIN_PACKAGE
-from sparsebench.results import store
+pytest.register_assert_rewrite("support")
 
-ROOT = Path(__file__).parents[1]
-PLUGINS = ROOT / "tests" / "plugins"
-SCANS = ROOT.parent / "shared" / "scans"
-needs_scans = pytest.mark.skipif(not SCANS.is_dir(), reason="the real scans are not beside the checkout")
+from sparsebench.cache.locations import cache_dir  # noqa: E402
+from sparsebench.cache.staging import plugin_files  # noqa: E402
+from sparsebench.common.specs import PLUGIN_PACKAGE  # noqa: E402
+from sparsebench.station import machine  # noqa: E402
+from sparsebench.targets.workers import oracle_setup  # noqa: E402
+from support.paths import PLUGINS, ROOT  # noqa: E402
+from support.project import Project  # noqa: E402
+
 collect_ignore = ["gpu"]  # a suite of its own: make test-gpu
-
-# No test asserts a speed, so parallel test processes need not wait for each other's timing jobs.
-LOCK = tempfile.NamedTemporaryFile(prefix="sparsebench-", suffix=".lock")  # noqa: SIM115
-os.environ["SPARSEBENCH_LOCK"] = LOCK.name
 
 # Tests of the worker side import plug-ins in this process, under the name that a worker gives them.
 sys.modules[PLUGIN_PACKAGE] = types.ModuleType(PLUGIN_PACKAGE)
 sys.modules[PLUGIN_PACKAGE].__path__ = [str(ROOT), str(PLUGINS)]
 
-# Interpreters that we cannot build: the variable that names one, and the engine that it runs.
-OWN_INTERPRETERS = {
-    "my-torchsparse": ("SPARSEBENCH_TEST_TORCHSPARSE", "torchsparse"),
-    "python38": ("SPARSEBENCH_TEST_PYTHON38", "reference"),
-}
 
+def pytest_configure(config):
+    # It outlasts the session and serves every checkout, so that each environment is built once.
+    cache = os.environ.get("SPARSEBENCH_TEST_CACHE") or platformdirs.user_cache_dir("sparsebench-tests")
+    os.environ["SPARSEBENCH_CACHE"] = cache
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of processes compiles our code again
 
-def slow_engine(name):
-    variable = OWN_INTERPRETERS.get(name, ("PATH",))[0]
-    absent = pytest.mark.skipif(variable not in os.environ, reason=f"{variable} names no interpreter")
-    return pytest.param(name, marks=[pytest.mark.slow, absent])
-
-
-EVERY_ENGINE = ["reference", "spconv", "native", *map(slow_engine, ["minkowski", "spconv@2.3.6", *OWN_INTERPRETERS])]
-
-
-def layer_weights(value):
-    """A checkpoint of the workload `layer`, with 16 channels."""
-    import torch
-
-    norm = {f"subm_norm.{name}": torch.ones(16) for name in ("weight", "bias", "running_mean", "running_var")}
-    return {"subm.weight": torch.full((16, 3, 3, 3, 16), float(value)), **norm}
-
-
-class Project:
-    """A user's working directory, outside the checkout, with the test plug-ins in it."""
-
-    def __init__(self, path):
-        self.path = path
-        shutil.copytree(PLUGINS, path, dirs_exist_ok=True)
-        for name, (variable, engine) in OWN_INTERPRETERS.items():
-            if variable in os.environ:
-                self.write(f"envs/{name}.yaml", {"extends": engine, "python": os.environ[variable]})
-
-    def write(self, name, content):
-        path = self.path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        text = yaml.safe_dump(content) if isinstance(content, dict) else content
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return path
-
-    def faulty(self, fault, layer="stem", **settings):
-        self.write(
-            f"envs/{fault}.yaml", {"adapter": "faulty", "settings": {"fault": fault, "layer": layer, **settings}}
-        )
-        return fault
-
-    def start(self, *arguments, module="sparsebench", env=None, **options):
-        command = [sys.executable, "-m", module, *map(str, arguments)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=self.path, env={**os.environ, **(env or {})}, **pipes, **options)
-
-    def cli(self, *arguments, code=0, **options):
-        process = self.start(*arguments, **options)
-        out, err = process.communicate()
-        assert process.returncode == code, out + err
-        assert "Traceback" not in out + err
-        return subprocess.CompletedProcess(arguments, code, out, err)
-
-    def run(self, *arguments, engines=(), suite="brief", **options):
-        return self.cli("run", suite, *arguments, *(f"--engine={engine}" for engine in engines), **options)
-
-    def json(self, *arguments, code=0):
-        return json.loads(self.cli(*arguments, "--json", code=code).stdout)
-
-    def records(self):
-        return store.load(store.record_paths(self.path / "results"))
-
-    def cases(self):
-        return {case.engine: case for case in self.records()[-1].cases}
-
-    def rows(self):
-        return list(csv.DictReader(io.StringIO(self.cli("export").stdout)))
+    # To a real measurement, the whole session is other heavy work. No test asserts a speed, so the jobs of
+    # parallel test processes need not wait for each other, and each of those has a lock of its own.
+    held = ExitStack()
+    config.add_cleanup(held.close)
+    held.enter_context(machine.locked(exclusive=False))
+    machine.LOCK = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="sparsebench-")), "lock")
+    os.environ["SPARSEBENCH_LOCK"] = str(machine.LOCK)
 
 
 @pytest.fixture
@@ -112,8 +50,16 @@ def project(tmp_path):
 @pytest.fixture
 def here(project, monkeypatch):
     """The project as this process's working directory, for calling the driver directly."""
-    from sparsebench.cache.staging import plugin_files
-
     monkeypatch.chdir(project.path)
     plugin_files.cache_clear()
     return project
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """A cache for one test, empty but for the environments."""
+    oracle_setup()  # or it would be built through the link, which does not last
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/envs").symlink_to(cache_dir() / "envs")
+    monkeypatch.setenv("SPARSEBENCH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

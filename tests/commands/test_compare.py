@@ -3,10 +3,9 @@
 import pytest
 
 from sparsebench.config.request import Request
-from sparsebench.run import measure as jobs
 from sparsebench.run.plan import make_plan
-from sparsebench.station import scheduler as schedule
-from sparsebench.targets.environments import ensure_environment
+from sparsebench.run.steps import run_here
+from sparsebench.station import scheduler
 
 BRIEFLY = ["--suite", "brief", "--max-processes", 4]
 
@@ -54,9 +53,7 @@ def test_bad_usage_exits_with_2(project, arguments):
 
 @pytest.mark.slow
 def test_engines_that_do_not_fit_in_memory_together_take_turns_by_process(here, monkeypatch):
-    monkeypatch.setattr(schedule, "available_memory", lambda: 300_000_000)
-    (job,) = make_plan(Request(suite="brief", engine=["reference", "spconv"])).jobs
-    environments = [ensure_environment(engine, job.target) for engine in job.engines]
-    record = jobs.measure(job, environments, "run")
+    monkeypatch.setattr(scheduler, "available_memory", lambda: 300_000_000)
+    (record,) = run_here(make_plan(Request(suite="brief", engine=["reference", "spconv"])))
     assert not record.sampling.interleaved
     assert [(case.status, len(case.processes)) for case in record.cases] == [("ok", 2)] * 2

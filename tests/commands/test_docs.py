@@ -5,25 +5,28 @@ import shlex
 
 import pytest
 
-from conftest import ROOT
 from sparsebench.config.request import Request
 from sparsebench.run.plan import make_plan
+from support.paths import RECORDS, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 @pytest.mark.slow
-def test_a_user_adds_an_engine_in_two_files_and_a_backbone_in_one(project):
-    files = blocks("extending.md", "(?:python|yaml)")
+@pytest.mark.parametrize(
+    "manual", [ROOT / "docs/extending.md", RECORDS / "extending-e764d34.md"], ids=["now", "e764d34"]
+)
+def test_a_user_adds_an_engine_in_two_files_and_a_backbone_in_one(project, manual):
+    files = blocks(manual, "(?:python|yaml)")
     assert len(files) == 3
     for text in files:
         project.write(text.split()[1], text)
     project.write("workloads/suites/quick.yaml", {"frames": 1, "schedule": {"looks": [2], "process_s": 0.05}})
-    for line in blocks("extending.md", "sh")[0].splitlines():
+    for line in blocks(manual, "sh")[0].splitlines():
         project.cli(*shlex.split(line)[1:])
 
     assert [(row["workload"], row["engine"], row["status"]) for row in project.rows()] == [
@@ -35,7 +38,7 @@ def test_a_user_adds_an_engine_in_two_files_and_a_backbone_in_one(project):
 
 
 def test_the_example_suite_plans(here):
-    here.write("workloads/suites/mine.yaml", blocks("running.md", "yaml")[0])
+    here.write("workloads/suites/mine.yaml", blocks(ROOT / "docs/running.md", "yaml")[0])
     assert [job.label for job in make_plan(Request(suite="mine")).jobs][-1] == "voxelnext-near batch=4"
 
 

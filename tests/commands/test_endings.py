@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from test_faults import as_in_a_terminal, gone, pids_in
+from support.processes import as_in_a_terminal, gone, pids_in
 
 
 def test_a_users_scan_with_a_latin_1_name_runs_into_a_closed_pipe_and_leaves_nothing_of_itself_in_the_record(project):

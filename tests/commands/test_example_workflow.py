@@ -9,7 +9,7 @@ import pytest
 import yaml
 from packaging.specifiers import SpecifierSet
 
-from conftest import ROOT
+from support.paths import ROOT
 
 WORKFLOW = yaml.safe_load((ROOT / "docs/examples/upgrade-gate.yml").read_text())
 STEPS = WORKFLOW["jobs"]["compare"]["steps"]

@@ -7,20 +7,17 @@ import laspy
 import numpy as np
 import pytest
 from plyfile import PlyData
-from sparsebench.tiling.job import MapJob, map_job
+from pydantic import TypeAdapter
 
-from sparsebench.cache.locations import cache_dir
+from sparsebench.common import eviction
 from sparsebench.common.errors import InputError
 from sparsebench.config.request import Request
-from sparsebench.config.target import load_target
-from sparsebench.config.tiling import TileSettings
-from sparsebench.config.workload import load_workload
+from sparsebench.config.yaml_files import merged
 from sparsebench.results import store
 from sparsebench.results.tiled_records import TiledRecord
 from sparsebench.run.plan import make_plan
 from sparsebench.simulator.town import simulate_town
 from sparsebench.tiling import labels
-from sparsebench.tiling.measure import Measurement
 from sparsebench.tiling.tiles import Tiling, aligned_tiling, around
 
 
@@ -33,14 +30,20 @@ def terrain(count=6000, seed=0):
 
 
 def segment(project, *flags, workload="tiny-unet", code=0):
-    return TiledRecord(**project.json("map", workload, *flags, code=code))
+    return TypeAdapter(TiledRecord).validate_python(project.json("map", workload, *flags, code=code))
+
+
+@pytest.fixture
+def tiles(own_cache):
+    """Where a run keeps its tiles until it is done."""
+    return own_cache / "maps"
 
 
 def stored(project):
     return store.load_as(TiledRecord, (project.path / "results").rglob("*.jsonl"))
 
 
-def test_with_a_halo_beyond_the_networks_reach_tiles_give_the_scores_of_one_pass(project):
+def test_with_a_halo_beyond_the_networks_reach_tiles_give_the_scores_of_one_pass(project, tiles):
     points = terrain()
     points[:2500].tofile(project.path / "part1.bin")
     points[2500:].tofile(project.path / "part2.bin")
@@ -62,7 +65,7 @@ def test_with_a_halo_beyond_the_networks_reach_tiles_give_the_scores_of_one_pass
     assert (case.agreement, case.parity.passes) == (1, 3)
     assert 0 < case.checked_voxels < case.voxels and case.memory.total_mb > 0 and record.points_per_s(case) > 0
     assert stored(project) == [record]
-    assert not (cache_dir() / "maps" / record.identity).exists()
+    assert tiles.exists() and eviction.entries(tiles) == []
 
 
 def test_tiles_shares_sum_to_one_and_the_outer_halo_has_none():
@@ -79,10 +82,10 @@ def test_where_tiles_meet_their_scores_are_averaged_by_weight(tmp_path):
     paths = {tile: tmp_path / f"{tile[0]}.npz" for tile in opinions}
     for tile, (scores, weights) in opinions.items():
         np.savez(paths[tile], **labels.votes(np.arange(3), np.zeros(3, int), np.log([scores]), np.array(weights)))
-    merged = np.empty(3, labels.LABELLED)
-    labels.merge(paths, merged)
-    assert merged["label"].tolist() == [0, 1, 1]
-    np.testing.assert_allclose(merged["confidence"], [0.6, 0.525, 0.9], rtol=1e-6)
+    found = np.empty(3, labels.LABELLED)
+    labels.merge(paths, found)
+    assert found["label"].tolist() == [0, 1, 1]
+    np.testing.assert_allclose(found["confidence"], [0.6, 0.525, 0.9], rtol=1e-6)
 
 
 def test_a_wrong_engine_gets_no_speed_and_writes_no_labels(project):
@@ -149,8 +152,10 @@ def test_a_survey_in_files_with_a_dark_one_and_missing_returns_gets_the_labels_o
 def test_tiles_are_not_used_again_once_the_input_weights_or_settings_change(here):
     def identity(changes=None, tile=8, threads=1, **settings):
         given = {"extends": "tiny-unet", "input": {"scans": ["map.bin"]}, "checkpoint": {"path": "unet.pth"}}
-        workload, cpu = load_workload(given).overridden(changes or {}, "test"), load_target("cpu")
-        return Measurement(MapJob("", workload, [], cpu, "fp32", threads, TileSettings(**settings))).identity(tile)
+        suite = {"workloads": [merged(given, changes or {})], "map": {"tile": tile, **settings}}
+        here.write("workloads/suites/tiles.yaml", {"extends": "brief", **suite})
+        (job,) = make_plan(Request(suite="tiles", threads=threads)).jobs
+        return job.key()
 
     here.write("map.bin", terrain(99).tobytes())
     here.write("unet.pth", b"first")
@@ -164,12 +169,12 @@ def test_tiles_are_not_used_again_once_the_input_weights_or_settings_change(here
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes_with_the_same_labels(project):
-    terrain(seed=time.time_ns()).tofile(project.path / "map.bin")
+def test_a_killed_run_resumes_with_the_same_labels(project, tiles):
+    terrain().tofile(project.path / "map.bin")
     flags = ["--input", "map.bin", "--tile", 6, "--halo", 1, "--engine", project.faulty("slow", amount=0.2)]
     first = segment(project, *flags, "--output", "first.npy")
     process = project.start("map", "tiny-unet", *flags, "--output", "second.npy")
-    while len(list((cache_dir() / "maps" / first.identity).glob("0/*.json"))) < 4:
+    while len(list(tiles.glob("*/0/*.json"))) < 4:
         assert process.poll() is None
         time.sleep(0.02)
     process.kill()
@@ -204,9 +209,9 @@ def test_a_suite_sweeps_tile_and_voxel_size_into_a_report_that_merges_by_copying
 
 @pytest.mark.parametrize("flags", [{"batch": 2}, {"sustain": 1}])
 def test_a_suite_of_maps_refuses_what_it_would_ignore(here, flags):
-    assert map_job(make_plan(Request(suite="maps")).jobs[0]).settings.untiled
+    assert make_plan(Request(suite="maps")).jobs[0].settings.untiled
     with pytest.raises(InputError, match="segments one whole map"):
-        map_job(make_plan(Request(suite="maps", **flags)).jobs[0])
+        make_plan(Request(suite="maps", **flags))
 
 
 @pytest.mark.slow

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from made_up_records import case, failed, record, save
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Record, Sustained
 from sparsebench.results import store
+from support.made_up_records import case, failed, record, save
 
 RESULTS = Path("results")
 

@@ -10,12 +10,12 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
-from made_up_records import case, failed, record, save
 from sparsebench import report
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
-from sparsebench.common.records import Memory, PublishedFacts, Sustained, Telemetry
+from sparsebench.common.records import Memory, Published, Sustained, Telemetry
 from sparsebench.report.content import Bars, Chart, section
+from support.made_up_records import case, failed, record, save
 
 RESULTS, REPORTS = Path("results"), Path("reports")
 
@@ -55,7 +55,7 @@ def usual(tmp_path_factory):
     paced = Sustained(rate_hz=50, samples_ms=[12] * 17 + [25] * 3)
     quick = case("quick", 10, memory=leak, sustained=paced, fused=["relu"], task={"label_agreement": 0.9987})
     quick.processes[0].tuning_ms = 1500
-    theirs = PublishedFacts(source="a paper", speeds={"A100": {"quick": 1.0, "slow": 0.25, "absent": 0.5}})
+    theirs = Published(source="a paper", speeds={"A100": {"quick": 1.0, "slow": 0.25, "absent": 0.5}})
     clear = record(case("slow", 20, composed=["stem"]), quick, workload="clear", published=theirs)
     clear.input.notes, clear.input.frames[0].outside, clear.input.frames[1].capped = ["recentred"], 77, 5
     close = record(case("slow", 10.1, spread=(1.05, 1, 0.95), torch="1.12.1"), case("quick", 10), workload="close")

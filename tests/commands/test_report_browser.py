@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from made_up_records import case, failed, record, save
 from sparsebench import report
+from support.made_up_records import case, failed, record, save
 
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

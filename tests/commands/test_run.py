@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from conftest import ROOT
+from support.paths import ROOT
 
 
 def test_a_run_measures_once_and_then_only_adds(project):

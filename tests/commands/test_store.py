@@ -7,19 +7,40 @@ import resource
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+from pydantic import TypeAdapter
 from pytest_benchmark.stats import Stats
 
-from conftest import ROOT
-from made_up_records import case, failed, record
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Record
 from sparsebench.results import store
 from sparsebench.results.export import WRITERS
+from sparsebench.results.tiled_records import TiledRecord
+from support.made_up_records import case, failed, record
+from support.paths import RECORDS, ROOT
 
 # Measured by the release that introduced the format. Never edit or regenerate it.
-FORMAT_1 = (ROOT / "tests" / "records" / "format-1.json").read_text()
+FORMAT_1 = (RECORDS / "format-1.json").read_text()
+
+
+def format_1():
+    return TypeAdapter(Record).validate_json(FORMAT_1)
+
+
+def within(now, then):
+    """`now`, without the fields that were added since."""
+    if isinstance(then, dict):
+        return {key: within(now[key], then[key]) for key in then}
+    if isinstance(then, list):
+        return [within(ours, theirs) for ours, theirs in zip(now, then, strict=True)]
+    return now
+
+
+def assert_whole(opened, text):
+    now, then = TypeAdapter(type(opened)).dump_python(opened, mode="json"), json.loads(text)
+    assert within(now, then) == then
 
 
 def changed(**fields):
@@ -56,8 +77,8 @@ def csv_rows(text):
 @pytest.mark.parametrize("form", WRITERS)
 def test_a_record_of_format_1_exports_what_its_own_release_did(form):
     parse = csv_rows if form == "csv" else json.loads
-    then = (ROOT / "tests" / "records" / f"format-1.{form}.export").read_text()
-    assert_holds(parse(exported(form, [Record.model_validate_json(FORMAT_1)])), parse(then))
+    then = (RECORDS / f"format-1.{form}.export").read_text()
+    assert_holds(parse(exported(form, [format_1()])), parse(then))
 
 
 def test_the_published_example_opens_whole():
@@ -65,12 +86,20 @@ def test_the_published_example_opens_whole():
     assert len(paths) >= 6
     for path in paths:
         (opened,) = store.load([path])
-        assert json.loads(opened.model_dump_json(exclude_unset=True)) == json.loads(path.read_text())
+        assert_whole(opened, path.read_text())
+
+
+def test_a_tiled_maps_record_of_format_1_opens_whole_and_is_reported(project):
+    text = (RECORDS / "tiled-format-1.jsonl").read_text()  # written by e764d34. Never edit or regenerate it
+    (opened,) = store.load_as(TiledRecord, [project.write("results/cpu/tiny-unet/old.jsonl", text)])
+    assert_whole(opened, text)
+    project.cli("report")
+    assert f"| {opened.cases[0].agreement:.2%} |" in (project.path / "reports/report.md").read_text()
 
 
 def test_a_record_of_format_1_opens_whole(project):
     project.write("results/old.json", FORMAT_1)
-    assert json.loads(project.records()[0].model_dump_json(exclude_unset=True)) == json.loads(FORMAT_1)
+    assert_whole(project.records()[0], FORMAT_1)
     assert [(row["workload"], row["engine"], row["rank"]) for row in project.rows()] == [
         ("minkloc3d", "reference", "2"),
         ("minkloc3d", "spconv", "1"),
@@ -96,21 +125,21 @@ def test_a_newer_format_is_refused(project, text):
 
 
 def test_a_record_is_never_overwritten(here):
-    record = Record.model_validate_json(FORMAT_1)
+    record = format_1()
     path = store.add(record)
     with pytest.raises(FileExistsError):
-        store.add(record.model_copy(update={"threads": 9}))
+        store.add(replace(record, threads=9))
     assert store.load([path]) == [record]
 
 
 def test_a_write_that_runs_out_of_room_leaves_nothing_behind_and_loses_nothing(here):
-    record = Record.model_validate_json(FORMAT_1)
+    record = format_1()
     path = store.add(record)
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         with pytest.raises(OSError, match="too large"):
-            store.add(record.model_copy(update={"id": "next"}))
+            store.add(replace(record, id="next"))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
@@ -145,7 +174,7 @@ def test_the_export_has_every_statistic_that_pytest_benchmark_would_compute():
 
 def test_the_real_pytest_benchmark_draws_a_histogram_of_the_export(tmp_path):
     pytest.importorskip("pygal")
-    (tmp_path / "now.json").write_text(exported("pytest-benchmark", [Record.model_validate_json(FORMAT_1)]))
+    (tmp_path / "now.json").write_text(exported("pytest-benchmark", [format_1()]))
     command = [sys.executable, "-m", "pytest_benchmark", "compare", "now.json", "--histogram=boxes"]
     subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
     (picture,) = tmp_path.glob("boxes*.svg")

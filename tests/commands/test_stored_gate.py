@@ -2,18 +2,19 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
-from conftest import ROOT
-from made_up_records import LAYERS, case, failed, record, save
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Memory, Telemetry
 from sparsebench.results import store
 from sparsebench.results.tiled_records import CloudFacts, TiledCase, TiledRecord, TiledWorkload
+from support.made_up_records import LAYERS, case, failed, record, save
+from support.paths import ROOT
 
 BEFORE, AFTER = Path("before"), Path("after")
 STEADY = (0.999, 1, 1.001)
@@ -204,7 +205,7 @@ def test_a_damaged_record_is_named_since_it_may_hold_anything(side, damage):
 def test_two_files_that_disagree_about_one_record_are_named():
     made = record(ok("a"), day=1)
     save(BEFORE, record(ok("a")))
-    save(AFTER / "one", made.model_copy(update={"cases": [failed("a")]}))
+    save(AFTER / "one", replace(made, cases=[failed("a")]))
     save(AFTER / "two", made)
     assert gate().exit_code != 0
     assert "with other results" in gate().stdout
@@ -235,8 +236,9 @@ def test_a_linked_folder_is_part_of_its_run():
 
 def test_a_map_in_the_baseline_is_named_unless_a_flag_leaves_it_out():
     made = record(ok("a"))
+    shared = ["id", "created", "identity", "sparsebench_version", "code", "command", "target", "host"]
     tiled = TiledRecord(
-        **made.model_dump(exclude={"workload", "cases"}),
+        **{name: getattr(made, name) for name in [*shared, "precision", "threads"]},
         workload=TiledWorkload(name="segmenter", weights=None, digest="d"),
         map=CloudFacts(name="town", digest="d", simulated=True, points=9, tiles=1, notes=[]),
         voxel_m=0.1,
@@ -263,7 +265,7 @@ def test_a_rebuild_of_the_same_version_is_a_listed_change():
 def without_maps(made):
     for process in made.processes:
         process.kernel_map_ms = []
-    return made.model_copy(update={"kernel_maps": None})
+    return replace(made, kernel_maps=None)
 
 
 @pytest.mark.parametrize(
@@ -296,7 +298,7 @@ def test_kernel_maps_that_were_timed_in_one_process_are_still_compared(map_ms, c
     [
         (ok("a", 20, telemetry=SHARED), ok("a", 20)),
         (ok("a"), ok("a", 20, telemetry=SHARED)),
-        (ok("a"), failed("a", "out_of_memory").model_copy(update={"telemetry": SHARED})),
+        (ok("a"), replace(failed("a", "out_of_memory"), telemetry=SHARED)),
     ],
 )
 def test_a_result_that_shared_its_device_neither_passes_nor_blames(old, new):
@@ -306,7 +308,7 @@ def test_a_result_that_shared_its_device_neither_passes_nor_blames(old, new):
 
 
 def changed(made, **workload):
-    return made.model_copy(update={"workload": made.workload.model_copy(update=workload)})
+    return replace(made, workload=replace(made.workload, **workload))
 
 
 @pytest.mark.parametrize(
@@ -317,8 +319,8 @@ def changed(made, **workload):
         (lambda made: changed(made, network={"width": 2}), "network"),
         (lambda made: changed(made, weights_digest="other"), "weights"),
         (lambda made: changed(made, code=None, parameters=9), "parameter count"),
-        (lambda made: changed(made, code=None).model_copy(update={"layers": LAYERS[:1]}), "layers"),
-        (lambda made: made.model_copy(update={"input": made.input.model_copy(update={"digest": "other"})}), "input"),
+        (lambda made: replace(changed(made, code=None), layers=LAYERS[:1]), "layers"),
+        (lambda made: replace(made, input=replace(made.input, digest="other")), "input"),
     ],
 )
 @pytest.mark.parametrize("new", [ok("a", 20), failed("a", "out_of_memory")])

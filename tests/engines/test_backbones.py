@@ -1,6 +1,6 @@
 """What the golden cases do not cover: seeded weights, the pillar layer, and the tolerances' margins."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ QUICK = {job.workload.name: job for job in make_plan(Request()).jobs}
 
 
 def seeded(workload):
-    backbone = build_backbone(NetworkSpec(workload.backbone, workload.network, asdict(workload.voxels)))
+    backbone = build_backbone(NetworkSpec(workload.backbone, workload.network, workload.voxels))
     seed_weights(backbone)
     return backbone
 

@@ -4,10 +4,12 @@ import re
 
 import pytest
 
-from conftest import EVERY_ENGINE
+from sparsebench.worker.checks import point_conformance
 from sparsebench.worker.checks.conformance import CASES
+from support.engines import EVERY_ENGINE
 
 EMPTY = {"no sites", "dilating to no sites"}
+WITH_POINTS = len(CASES) + len(point_conformance.CASES)  # for the reference adapter, and those made from it
 
 
 @pytest.mark.parametrize("engine", EVERY_ENGINE)
@@ -15,7 +17,8 @@ def test_an_engine_is_exact_wherever_there_are_sites(project, engine):
     printed = project.cli("doctor", "--engine", engine, "--seed", 7).stdout
     refused = set(re.findall(r"^  (.+): refused: .+", printed, re.M))
     assert refused <= (set() if engine == "reference" else EMPTY | ({"4D"} if "torchsparse" in engine else set()))
-    assert f"{engine}: ok: {len(CASES) - len(refused)} exact" in printed
+    cases = WITH_POINTS if engine in ("reference", "python38") else len(CASES)
+    assert f"{engine}: ok: {cases - len(refused)} exact" in printed
 
 
 def test_doctor_fails_an_adapter_that_mirrors_a_kernel_and_names_the_layer(project):
@@ -28,7 +31,7 @@ def test_doctor_fails_an_adapter_that_mirrors_a_kernel_and_names_the_layer(proje
 def test_a_crash_in_one_case_does_not_cost_the_others(project):
     project.faulty("segfault", layer="layer 1 (dilating k5 s2 p2)")
     printed = project.cli("doctor", "--engine", "segfault", code=1).stdout
-    assert f"{len(CASES) - 1} exact, 1 crashed" in printed
+    assert f"{WITH_POINTS - 1} exact, 1 crashed" in printed
     assert "dilating k5: crashed: the process was ended by SIGSEGV" in printed
 
 
@@ -43,7 +46,7 @@ def test_an_engine_builds_only_the_kernel_maps_that_its_experts_would(project, e
     ]
     chosen = workloads if engine != "spconv" else workloads[:1]  # the rest of it is spconv@2.3.6's code too
     project.write("workloads/suites/maps.yaml", {"extends": "brief", "workloads": chosen, "frames": 1})
-    project.run(suite="maps", engines=[engine])
+    project.measure([engine], suite="maps")
 
     maps = {row["workload"]: (row["status"], int(row["kernel_maps"])) for row in project.rows()}
     expected = {"minkunet34": ("ok", 10), "voxelnext": ("ok", 13), "pillarnet18": ("ok", 7)}

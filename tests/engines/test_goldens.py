@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from conftest import EVERY_ENGINE, OWN_INTERPRETERS, ROOT, slow_engine
 from golden.golden_errors import errors_of, rel_l2
 from golden.golden_weights import checksum, make_state_dict
 from sparsebench.common import agreement
+from support.engines import EVERY_ENGINE, OWN_INTERPRETERS, slow_engine
+from support.paths import GOLDEN
 
-GOLDEN = ROOT / "tests" / "golden"
 CASES = {
     "minkloc3d": ("minkloc3d", 1_055_713),
     "minkunet34c": ("minkunet34", 37_856_052),

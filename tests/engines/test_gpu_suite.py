@@ -8,12 +8,11 @@ import sys
 from dataclasses import asdict
 
 import pytest
-
-from conftest import ROOT
-from sparsebench.config.workload import load_workload
 from test_goldens import CASES
 
-OLD_PYTHON = os.environ.get("SPARSEBENCH_TEST_PYTHON38")
+from sparsebench.config.workload import load_workload
+from support.engines import OLD_PYTHON, needs_old_python
+from support.paths import ROOT
 
 
 def make(python, arguments):
@@ -37,7 +36,7 @@ def test_it_fails_without_a_gpu():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not OLD_PYTHON, reason="SPARSEBENCH_TEST_PYTHON38 names no interpreter")
+@needs_old_python
 def test_it_needs_only_torch_numpy_and_pytest_and_a_named_engine_must_run():
     # That torch has no fp16 products on a CPU.
     done = make(OLD_PYTHON, "--device cpu --adapter reference --adapter spconv --tb no -k 'not fp16'")

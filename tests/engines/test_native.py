@@ -6,12 +6,12 @@ import subprocess
 import numpy as np
 import pytest
 
-from conftest import ROOT
 from sparsebench.common.parity import TOLERANCES, compare
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import load_target
 from sparsebench.targets.builds import ensure_python
 from sparsebench.worker.checks.conformance import CASES
+from support.paths import ROOT
 
 # Odd widths, in several panels with a part of one left over, on enough sites for several blocks.
 ODD_WIDTHS = {
@@ -58,7 +58,7 @@ def test_the_gpu_kernels_compile_for_a100_and_orin_and_fp32_uses_no_tensor_core(
     target = load_target("cpu")
     python = ensure_python(load_engine("interpreted-native", target), target)
     monkeypatch.setenv("TRITON_CACHE_DIR", str(here.path / "triton"))
-    command = [python, "-P", ROOT / "tests/compile_native.py", ROOT / "adapters/native/gpu.py", str(capability)]
+    command = [python, "-P", ROOT / "tests/support/compile_native.py", ROOT / "adapters/native/gpu.py", str(capability)]
     built = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
 
     products = {(label, products) for label, _, _, products in built}

@@ -1,13 +1,12 @@
 """KP-FCNN, and the layers on points that it is made of."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from conftest import ROOT, slow_engine
 from golden.point_weights import make_state_dict
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.frame import Frame
@@ -18,14 +17,15 @@ from sparsebench.worker.checks import diagnosis, point_conformance
 from sparsebench.worker.model.network import Network, start_engine, to_arrays
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.weights import seed_weights
+from support.engines import slow_engine
+from support.paths import GOLDEN
 
-GOLDEN = ROOT / "tests" / "golden"
 SMALL = {"extends": "kpfcnn-deformable", "network": {"width": 8}, "input": {"max_points": 1500}}
 
 
 def task_of(entry):
     workload = load_workload(entry)
-    return NetworkSpec(workload.backbone, workload.network, asdict(workload.voxels))
+    return NetworkSpec(workload.backbone, workload.network, workload.voxels)
 
 
 def built(entry):
@@ -56,8 +56,8 @@ def test_the_parameter_counts_are_the_authors(name, trainable, fixed):
 @pytest.mark.parametrize(("adapter", "precision"), [("reference", "fp64"), ("kdtree", "fp32")])
 @pytest.mark.parametrize("case", point_conformance.CASES)
 def test_each_layer_matches_its_formula_over_all_pairs(case, adapter, precision):
-    parity = point_conformance.check(case, start_engine(EngineSpec(adapter, precision=precision)))
-    assert parity.fault is None, parity.detail
+    found = point_conformance.check(case, start_engine(EngineSpec(adapter, precision=precision)))
+    assert found.verdict == "exact", found.detail
 
 
 @pytest.mark.parametrize("engine", ["kdtree", slow_engine("reference"), slow_engine("python38")])
@@ -81,7 +81,7 @@ def test_the_authors_checkpoint_gives_the_authors_outputs(project, case, engine)
 
 def test_a_run_judges_the_point_engine_and_each_kind_of_engine_refuses_the_others_network(project):
     project.write("workloads/suites/both.yaml", {"extends": "brief", "workloads": [SMALL, "tiny"], "frames": 1})
-    project.run(suite="both", engines=["kdtree", "spconv"])
+    project.measure(["kdtree", "spconv"], suite="both", report=True)
 
     cases = {(record.workload.name, case.engine): case for record in project.records() for case in record.cases}
     points = cases["kpfcnn-deformable", "kdtree"]
@@ -116,7 +116,7 @@ def test_a_wrong_search_or_subsampling_is_traced_to_its_layer(method, spoil, lay
     real = getattr(network.adapter, method)
     setattr(network.adapter, method, lambda argument: spoil(real, argument))
     found = diagnosis.explain(network, task_of(SMALL), network.upload(golden_frame()), TOLERANCES["fp32"])
-    assert (found["layer"], found["fault"]) == (layer, fault)
+    assert (found.layer, found.fault) == (layer, fault)
 
 
 def test_a_range_moves_the_grid_and_not_the_answer():

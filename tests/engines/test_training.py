@@ -1,12 +1,11 @@
 """A training step: the oracle's gradients are right, and an engine's wrong ones are caught."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from conftest import slow_engine
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import GRADIENT, STEP_TOLERANCES, compare
@@ -23,6 +22,7 @@ from sparsebench.worker.model.batch_norm import normalised
 from sparsebench.worker.model.network import start_engine
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.weights import seed_weights
+from support.engines import slow_engine
 
 FEW = {"input": {"max_points": 1500}}
 CORNER = {"input": {"simulate": "street32"}, "voxels": {"size": [0.2, 0.2, 0.2], "range": [0, -6.4, -5, 12.8, 6.4, 3]}}
@@ -37,7 +37,7 @@ SMALL = {
 
 
 def task_of(workload):
-    return NetworkSpec(workload.backbone, workload.network, asdict(workload.voxels), training=True)
+    return NetworkSpec(workload.backbone, workload.network, workload.voxels, training=True)
 
 
 def stepping(workload, precision="fp64", adapter="reference", **settings):
@@ -126,7 +126,7 @@ def test_steps_repeat_and_a_missing_or_broken_gradient_fails_in_any_precision(pr
     first, second, limits = step(network, frame), step(network, frame), STEP_TOLERANCES[precision]
     assert all(np.array_equal(first[key], second[key]) for key in first)
     assert compare(first, exact, limits).fault is None
-    assert check_layers(network, frame)[0] is None
+    assert check_layers(network, frame).layer is None
     key = "backbone.convs.1 (weight).gradient"
     missing = compare({**first, key: first[key] * 0}, exact, limits)
     assert (missing.fault, missing.gradient) == ("values", pytest.approx(1))
@@ -145,9 +145,9 @@ def test_steps_repeat_and_a_missing_or_broken_gradient_fails_in_any_precision(pr
 )
 def test_each_convolution_is_checked_alone(here, fault, layer, found, detail):
     network, frame = stepping(load_workload("tiny"), "fp32", "faulty", fault=fault, layer=layer)
-    culprit, parity = check_layers(network, frame)
-    assert (culprit, parity.fault) == (layer, found)
-    assert parity.detail.startswith(detail)
+    checked = check_layers(network, frame)
+    assert (checked.layer, checked.parity.fault) == (layer, found)
+    assert checked.parity.detail.startswith(detail)
 
 
 def test_what_cannot_be_trained_or_checked_says_why(here):

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from conftest import slow_engine
 from sparsebench.common.errors import InputError
 from sparsebench.common.voxels import voxelise
 from sparsebench.config.request import Request
@@ -11,6 +10,7 @@ from sparsebench.config.workload import load_workload
 from sparsebench.inputs.points import prepare
 from sparsebench.run.plan import make_plan
 from sparsebench.scans.cloud import Cloud
+from support.engines import slow_engine
 
 NEAR = {"voxels": {"size": [0.2, 0.2, 0.2], "range": [-8, -8, -5, 8, 8, 3]}, "input": {"simulate": "street32"}}
 FEW = {"input": {"max_points": 1500}}

@@ -2,14 +2,22 @@
 
 import importlib.util
 from contextlib import contextmanager
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import pytest
-from sparsebench.station.tasks import OWN_PYTHON
 
+from sparsebench.common.channel import Proxy
 from sparsebench.common.errors import EngineFailed
-from sparsebench.common.specs import ORACLE, PLUGIN_PACKAGE, EngineSpec
+from sparsebench.common.specs import (
+    ORACLE,
+    OWN_PYTHON,
+    PLUGIN_PACKAGE,
+    EngineSpec,
+    Interpreter,
+    StationSpec,
+    WorkerSpec,
+)
 from sparsebench.station import machine
 from sparsebench.station.devices import jetson
 from sparsebench.station.devices.sensors import Sensors
@@ -42,27 +50,19 @@ def pytest_generate_tests(metafunc):
 class Bench:
     def __init__(self, config, root):
         self.device, self.named, self.root = config.getoption("device"), config.getoption("adapter"), root
-        self.interpreter = {
-            "python": config.getoption("python"),
-            "launcher": [],
-            "variables": {},
-            "package": None,
-            "version": None,
-        }
+        self.interpreter = Interpreter(config.getoption("python"))
         self.absent = {}
         (root / PLUGIN_PACKAGE).mkdir()
         (root / "sparsebench").symlink_to(ROOT / "harness" / "sparsebench")
         for folder in ("adapters", "workloads"):
             (root / PLUGIN_PACKAGE / folder).symlink_to(ROOT / folder)
-        post = {"root": str(root), "target": self.device, "device": self.device, "device_name": None, "card": None}
         with pytest.MonkeyPatch.context() as patch:
             if not importlib.util.find_spec("pynvml") and not jetson.is_jetson(machine.ROOT):
                 patch.setattr(machine, "find_sensors", lambda _: Sensors())
-            self.station = Station(post, print)
+            self.station = Station(StationSpec(str(root), self.device, self.device), print)
 
-    def launch(self, adapter, precision, device=None):
-        task = EngineSpec(adapter, {}, device or self.device, precision)
-        return {"interpreter": self.interpreter, "code": str(self.root), "engine": asdict(task)}
+    def worker_spec(self, adapter, precision, device=None):
+        return WorkerSpec(self.interpreter, str(self.root), EngineSpec(adapter, {}, device or self.device, precision))
 
     @contextmanager
     def worker(self, adapter, precision="fp32", device=None):
@@ -70,7 +70,7 @@ class Bench:
         try:
             if adapter in self.absent:
                 raise self.absent[adapter]
-            worker = self.station.open_worker(self.launch(adapter, precision, device), 1800)
+            worker = self.station.open_worker(self.worker_spec(adapter, precision, device), 1800)
         except EngineFailed as failure:
             if failure.status == "unavailable":
                 self.absent[adapter] = failure
@@ -79,7 +79,7 @@ class Bench:
                 raise
             pytest.skip(f"{adapter}: {failure}")
         try:
-            yield lambda request, **arguments: self.station.ask(worker, request, arguments)
+            yield Proxy(partial(self.station.ask, worker))
         finally:
             self.station.close_worker(worker)
 

@@ -3,7 +3,7 @@
 import json
 import statistics
 import time
-from dataclasses import asdict
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,11 @@ from golden.golden_weights import make_state_dict
 from sparsebench.common.errors import EngineFailed
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
-from sparsebench.common.specs import ORACLE, NetworkSpec
+from sparsebench.common.records import Case, FrameFacts, InputFacts, JobFacts
+from sparsebench.common.schedule import Schedule
+from sparsebench.common.specs import ORACLE, EngineEntry, JobSpec, NetworkSpec
+from sparsebench.common.voxels import VoxelSpec
+from sparsebench.worker.checks import point_conformance
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.probes.memory import MB, CudaMemory, HostMemory
 
@@ -29,22 +33,22 @@ def golden_case(bench):
     """A case's arrays, its network with the authors' weights, and its frame."""
 
     def prepared(case):
-        golden, task = load_arrays(GOLDEN / f"{case}.npz"), asdict(NetworkSpec(**NETWORKS[case], from_points=False))
+        golden, given = load_arrays(GOLDEN / f"{case}.npz"), NETWORKS[case]
+        network = NetworkSpec(given["backbone"], given["options"], VoxelSpec(**given["voxels"]), from_points=False)
         source, weights, frame = (bench.root / f"{case}-{part}.npz" for part in ("theirs", "ours", "frame"))
         if not frame.exists():
             np.savez(source, **make_state_dict(GOLDEN / f"{case}.keys.json", int(golden["seed"])))
             with bench.worker(ORACLE, "fp64", "cpu") as ask:
-                files = {"source": str(source), "output": str(weights)}
-                ask("convert_checkpoint", network=task, prefix=None, layout=None, **files)
+                ask.convert_checkpoint(network, str(source), str(weights), prefix=None, layout=None)
             Frame(golden["input.coords"], golden["input.feats"], golden.get("input.shape")).save(frame)
-        return golden, {**task, "weights": str(weights)}, str(frame)
+        return golden, replace(network, weights=str(weights)), str(frame)
 
     return prepared
 
 
-def unless_refused(adapter, ask, request, **arguments):
+def unless_refused(adapter, request, *arguments):
     try:
-        return ask(request, **arguments)
+        return request(*arguments)
     except EngineFailed as failure:
         if failure.status != "unsupported" or adapter == ORACLE:
             raise
@@ -55,21 +59,23 @@ def unless_refused(adapter, ask, request, **arguments):
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16", "bf16"])
 def test_conformance(bench, adapter, precision):
     with bench.worker(adapter, precision) as ask:
-        found = {case: unless_refused(adapter, ask, "conform", case=case, seed=0) for case in ask("conformance_cases")}
-    ran = {case: parity for case, parity in found.items() if parity}
+        cases = ask.conformance_cases()
+        if adapter == ORACLE and precision in ("fp16", "bf16"):  # which would move a point, and so are refused
+            cases = [case for case in cases if case not in point_conformance.CASES]
+        ran = list(filter(None, (unless_refused(adapter, ask.conform, case, 0) for case in cases)))
     assert ran
-    assert {case: parity["detail"] for case, parity in ran.items() if parity["fault"]} == {}
+    assert {one.case: one.detail for one in ran if one.verdict != "exact"} == {}
     if precision == "fp32":
-        assert max(parity["rel_l2"] for parity in ran.values()) < FINER_THAN_TF32
+        assert max(one.rel_l2 for one in ran) < FINER_THAN_TF32
 
 
 @pytest.mark.parametrize("case", NETWORKS)
 def test_golden(bench, golden_case, adapter, case, tmp_path):
     with bench.worker(adapter) as ask:
         golden, network, frame = golden_case(case)
-        if not unless_refused(adapter, ask, "load", network=network):
+        if not unless_refused(adapter, ask.load, network):
             pytest.skip(f"{adapter} lacks a layer of {case}")
-        ask("infer", frame=frame, output=str(tmp_path / "outputs.npz"))
+        ask.infer(frame, str(tmp_path / "outputs.npz"))
     errors = errors_of(load_arrays(tmp_path / "outputs.npz"), golden)
     assert len(errors) >= 9 and max(errors.values()) <= 1e-4, errors
 
@@ -78,51 +84,44 @@ def test_golden(bench, golden_case, adapter, case, tmp_path):
 def test_a_whole_measurement(bench, golden_case, adapter, training, tmp_path):
     with bench.worker(adapter) as ask:
         _, network, frame = golden_case("minkloc3d")
-        network["training"] = training
-        if not unless_refused(adapter, ask, "load", network=network):
+        network = replace(network, training=training)
+        if not unless_refused(adapter, ask.load, network):
             pytest.skip(f"{adapter} lacks a layer of minkloc3d, or its backward pass")
     with bench.worker(ORACLE, "fp64", "cpu") as ask:
-        ask("load", network=network)
-        ask("reference_outputs", frame=frame, output=str(tmp_path / "reference.npz"))
-    start = {"engine": adapter, "stack": bench.station.probe(bench.interpreter)}
-    job = {
-        "key": "",
-        "label": "minkloc3d",
-        "record": {"precision": "fp32", "threads": 1},
-        "entrants": [{"case": start, "launch": bench.launch(adapter, "fp32")}],
-        "network": network,
-        "frames": [frame],
-        "references": [str(tmp_path / "reference.npz")],
-        "points": [],
-        "typical_frame": 0,
-        "largest_frame": 0,
-        "task": None,
-        "positions": [None],
-        "sustain_s": None,
-        "energy_s": 2,
-        "schedule": {
-            "looks": [2],
-            "error_rate": 0.05,
-            "half_width": 0.03,
-            "budget_s": 60,
-            "process_s": 0.5,
-            "timeout_s": 1800,
-        },
-        "t_quantiles": [12.7],
-        "gate": None,
-    }
-    record = bench.station.measure(job)
-    (case,) = record["cases"]
-    assert case["status"] == "ok", case["reason"]
-    print(json.dumps({key: case[key] for key in ("memory", "telemetry")}), record["host"])
-    assert case["memory"]["peak_mb"] > 0
+        ask.load(network)
+        ask.reference_outputs(frame, str(tmp_path / "reference.npz"))
+    inputs = InputFacts("", True, [FrameFacts([], 0, 0, 0, 0)], [], [], [])
+    unread = dict.fromkeys(field.name for field in fields(JobFacts))  # a station reads only the three below
+    start = Case(adapter, stack=bench.station.probe(bench.interpreter, []))
+    job = JobSpec(
+        label="minkloc3d",
+        facts=replace(JobFacts(**unread), input=inputs, precision="fp32", threads=1),
+        engines=[EngineEntry(start, bench.worker_spec(adapter, "fp32"))],
+        network=network,
+        frames=[frame],
+        references=[str(tmp_path / "reference.npz")],
+        points=[],
+        task=None,
+        positions=None,
+        rate_hz=10,
+        sustain_s=None,
+        energy_s=2,
+        schedule=Schedule(looks=(2,), budget_s=60, process_s=0.5, timeout_s=1800),
+        t_quantiles=[12.7],
+        gate=None,
+    )
+    measured = bench.station.measure(job)
+    (case,) = measured.cases
+    assert case.status == "ok", case.reason
+    print(case.memory, case.telemetry, measured.host)
+    assert case.memory.peak_mb > 0
     if bench.device == "cuda":
-        assert case["stack"]["cuda"] and case["memory"]["torch_peak_mb"] > 0
-    if record["host"]["power_scope"]:
-        for process in case["processes"]:  # an engine that we did not wait for would be far slower without a pause
-            energy = process["energy"]
-            assert 1 < energy["power_w"] < 2000
-            assert 1e3 * energy["seconds"] / energy["passes"] < 3 * statistics.median(process["latency_ms"])
+        assert case.stack.cuda and case.memory.torch_peak_mb > 0
+    if measured.host.power_scope:
+        for process in case.processes:  # an engine that we did not wait for would be far slower without a pause
+            energy = process.energy
+            assert 1 < energy.power_w < 2000
+            assert 1e3 * energy.seconds / energy.passes < 3 * statistics.median(process.latency_ms)
 
 
 def test_the_clock_counts_all_work_between_its_readings_and_none_from_before(bench):

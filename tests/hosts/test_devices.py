@@ -2,23 +2,21 @@
 
 import ctypes.util
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pynvml
 import pytest
-from sparsebench.run.measure import entrant, job_task
 
-from made_up_devices import A100, NO_PERMISSION, NOT_SUPPORTED, Gpu, Nvml, jetson
 from sparsebench.common.errors import InputError
-from sparsebench.common.records import Host, Record
 from sparsebench.config.request import Request
 from sparsebench.config.target import load_target
 from sparsebench.run.plan import make_plan
 from sparsebench.station import machine
 from sparsebench.station.devices.sensors import Reading, mean_power_w
 from sparsebench.station.service import Station
-from sparsebench.targets.connection import post
-from sparsebench.targets.environments import ensure_environment
+from sparsebench.targets.connection import station_spec
+from sparsebench.targets.environments import ensure_stack
+from support.made_up_devices import A100, NO_PERMISSION, NOT_SUPPORTED, Gpu, Nvml, jetson
 
 
 @pytest.fixture(autouse=True)
@@ -28,11 +26,11 @@ def root(tmp_path, monkeypatch):
 
 
 def station(target, **changes):
-    return Station({**post(load_target(target)), **changes}, print)
+    return Station(replace(station_spec(load_target(target)), **changes), print)
 
 
 def host(target, **changes):
-    return Host(**station(target, **changes).describe())
+    return station(target, **changes).describe()
 
 
 @pytest.mark.parametrize(
@@ -170,9 +168,8 @@ def test_an_energy_counter_is_read_between_its_steps_and_too_short_a_window_is_m
 def measured(here, target, engines):
     """A real job on the CPU, at a station that believes in the made-up device."""
     (job,) = make_plan(Request(suite="brief", engine=engines, frames=1)).jobs
-    found = [(engine, ensure_environment(engine, job.target)) for engine in job.engines]
-    entrants = [entrant(job, engine, one.python, str, stack=one.stack.model_dump()) for engine, one in found]
-    return Record.model_validate(station(target).measure({**job_task(job, entrants, "run", str), "energy_s": 1.5}))
+    stacks = [ensure_stack(engine, job.target) for engine in job.engines]
+    return station(target).measure(replace(job.spec(stacks, "run", str), energy_s=1.5))
 
 
 @pytest.mark.slow

@@ -9,15 +9,16 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from sparsebench.run.preflight import conformance
 
-from made_up_devices import Gpu, Nvml
 from sparsebench.common.errors import EngineFailed, Unavailable
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import load_target
-from sparsebench.run.oracle import oracle_python
+from sparsebench.run.conformance import conformance
 from sparsebench.targets.builds import ensure_python
-from sparsebench.targets.environments import ensure_environment, existing_stack
+from sparsebench.targets.environments import ensure_stack, existing_stack
+from sparsebench.targets.workers import Setup
+from support.engines import oracle_python
+from support.made_up_devices import Gpu, Nvml
 
 CPU = load_target("cpu")
 
@@ -66,7 +67,7 @@ def test_what_an_interrupted_build_left_is_not_trusted(here):
     (directory / "half-written").touch()
 
     assert existing_stack(engine, CPU) is None
-    stack = ensure_environment(engine, CPU).stack
+    stack = ensure_stack(engine, CPU)
     assert (stack.engine_version, stack.torch.split("+")[0]) == ("2.0", "2.13.0")
     assert not (directory / "half-written").exists()
     assert not (site_packages(directory / "bin" / "python") / "torch").exists()  # it is shared
@@ -100,9 +101,9 @@ def test_a_source_build_that_calls_pip_reaches_only_its_own_environment(here):
     )
     build = {"requirements": ["setuptools==80.9.0"], "compile": {"package": str(here.path / "source")}}
     here.write("envs/toy.yaml", {"adapter": "reference", "package": "toy-engine", "builds": {"cpu": build}})
-    environment = ensure_environment(load_engine("toy", CPU), CPU)
-    assert environment.stack.engine_version == "3.0"
-    assert Path(seen.read_text()).parent == environment.python.parent
+    engine = load_engine("toy", CPU)
+    assert ensure_stack(engine, CPU).engine_version == "3.0"
+    assert Path(seen.read_text()).parent == ensure_python(engine, CPU).parent
 
 
 @pytest.mark.parametrize(
@@ -140,13 +141,13 @@ def test_a_cuda_environment_builds_and_imports_and_says_when_it_has_no_device(sp
     Nvml([Gpu("GPU-of-no-host")]).install(monkeypatch)
     target = load_target("a100")
     engine = load_engine(spec, target)
-    environment = ensure_environment(engine, target)
+    python = ensure_python(engine, target)
     script = "import spconv.pytorch, spconv.cppconstants as c; print(c.CPU_ONLY_BUILD, (8, 0) in c.COMPILED_CUDA_ARCHS)"
 
-    assert subprocess.check_output([environment.python, "-c", script], cwd="/", text=True).split() == ["False", "True"]
-    assert environment.stack.engine_version == spec.partition("@")[2]
+    assert subprocess.check_output([python, "-c", script], cwd="/", text=True).split() == ["False", "True"]
+    assert ensure_stack(engine, target).engine_version == spec.partition("@")[2]
     with pytest.raises(EngineFailed, match=r"built for CUDA 12\.6, cannot open the device"):
-        next(conformance(engine, environment, target, "fp32", 1))
+        next(conformance(Setup(engine, target, "fp32", 1)))
 
 
 def test_doctor_passes_an_engine_only_if_a_kernel_of_it_ran(project):

@@ -9,9 +9,7 @@ import tarfile
 import psutil
 import pytest
 
-from sparsebench.run.oracle import oracle_python
-
-OLD_PYTHON = os.environ.get("SPARSEBENCH_TEST_PYTHON38")
+from support.engines import OLD_PYTHON, oracle_python
 
 
 @pytest.mark.slow

@@ -15,10 +15,10 @@ import numpy as np
 import psutil
 import pytest
 
+from support.engines import OLD_PYTHON, needs_old_python
+
 SSHD = shutil.which("sshd")
-OLD_PYTHON = os.environ.get("SPARSEBENCH_TEST_PYTHON38")
 pytestmark = pytest.mark.skipif(not SSHD, reason="needs openssh-server")
-needs_old_python = pytest.mark.skipif(not OLD_PYTHON, reason="SPARSEBENCH_TEST_PYTHON38 names no interpreter")
 
 
 def eventually(condition, seconds=90):
@@ -141,6 +141,18 @@ def test_a_whole_run_is_measured_over_there_and_stored_here(project, board):
     assert len(project.records()) == 2 and board.shipped() == shipped
     assert not (Path.home() / "planted").exists() and not (project.path / "planted").exists()
     eventually(lambda: not board.processes())
+
+
+@pytest.mark.slow
+def test_a_file_that_was_damaged_over_there_is_sent_again(project, board):
+    project.measure(target="board")
+    whole = {path: path.read_bytes() for path in board.shipped()}
+    kinds = ("frames/*/*.npz", "references/*/*.npz", "code/*/sparsebench/worker/layers.py", "code/*/station.zip")
+    for path in (next(board.cache.glob(kind)) for kind in kinds):
+        path.write_bytes(whole[path][:-400] + bytes(400))  # of the same size
+    project.measure(target="board", again=True)
+    assert [record.cases[0].status for record in project.records()] == ["ok", "ok"]
+    assert {path: path.read_bytes() for path in board.shipped()} == whole
 
 
 @pytest.mark.slow

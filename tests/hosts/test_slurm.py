@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from conftest import ROOT
+from support.paths import ROOT
 
 pytestmark = [
     pytest.mark.slow,
@@ -57,7 +57,8 @@ def test_the_device_is_asked_for_and_checked_inside_the_allocation(project):
 def test_a_login_node_needs_no_gpu_and_the_measuring_job_has_one(project, monkeypatch):
     project.write(
         "driver/sitecustomize.py",
-        "import os\nif 'SLURM_JOB_ID' in os.environ:\n    import pynvml\n    from made_up_devices import Gpu, Nvml\n"
+        "import os\nif 'SLURM_JOB_ID' in os.environ:\n    import pynvml\n"
+        "    from support.made_up_devices import Gpu, Nvml\n"
         "    pynvml.nvmlLib = Nvml([Gpu('GPU-first'), Gpu('GPU-second')])\n",
     )
     monkeypatch.setenv(

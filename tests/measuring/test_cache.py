@@ -10,14 +10,11 @@ import numpy as np
 import pytest
 import torch
 
-from conftest import layer_weights
-from sparsebench.cache.locations import cache_dir
 from sparsebench.common.files import load_arrays, save_arrays, with_zeros, without_zeros
 from sparsebench.config.request import Request
 from sparsebench.inputs.source import find_source
-from sparsebench.run.measure import prepare
-from sparsebench.run.oracle import oracle_python
 from sparsebench.run.plan import make_plan
+from support.weights import layer_weights
 
 FILL = """
 import os, sys
@@ -29,16 +26,6 @@ sys.stdin.read()
 """
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    """An empty one, but for the environments."""
-    oracle_python()
-    (tmp_path / "cache").mkdir()
-    (tmp_path / "cache/envs").symlink_to(cache_dir() / "envs")
-    monkeypatch.setenv("SPARSEBENCH_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
 def job(**flags):
     return make_plan(Request(suite="brief", **flags)).jobs[0]
 
@@ -47,27 +34,30 @@ def files(cache, *kinds):
     return {path: path.stat().st_mtime_ns for kind in kinds for path in (cache / kind).glob("*/*.npz")}
 
 
-def test_damaged_entries_are_made_again(here, cache):
+def test_damaged_entries_are_made_again(here, own_cache):
     here.write("workloads/one.yaml", {"extends": "layer", "voxels": {"features": 16}, "network": {"out_channels": 16}})
     np.save("scan.npy", np.random.default_rng(0).uniform(-1, 1, (300, 3)))
     torch.save(layer_weights(1), "weights.pth")
     one = job(workload="one", weights="weights.pth", scan="scan.npy")
-    prepare(one)
-    paths = [*files(cache, "frames", "references", "weights"), *cache.glob("code/*/sparsebench/worker/layers.py")]
+    one.prepared()
+    paths = [
+        *files(own_cache, "frames", "references", "weights"),
+        *own_cache.glob("code/*/sparsebench/worker/layers.py"),
+    ]
     whole = {path: path.read_bytes() for path in paths}
     assert len(whole) == 5
     for i, (path, content) in enumerate(whole.items()):
         damaged = [content[:100], None, content[:-400] + bytes(400)][i % 3]
         path.unlink() if damaged is None else path.write_bytes(damaged)
-    prepare(one)
+    one.prepared()
     assert {path: path.read_bytes() for path in paths} == whole
 
 
-def test_more_frames_keep_those_that_are_there(here, cache):
-    prepare(job(frames=2))
-    before = files(cache, "frames", "references")
-    prepare(job(frames=3))
-    after = files(cache, "frames", "references")
+def test_more_frames_keep_those_that_are_there(here, own_cache):
+    job(frames=2).prepared()
+    before = files(own_cache, "frames", "references")
+    job(frames=3).prepared()
+    after = files(own_cache, "frames", "references")
     assert before.items() < after.items() and len(after) == 3 * len(before) // 2
 
 
@@ -82,9 +72,9 @@ def test_more_frames_of_a_drive_hold_every_scan_of_fewer(here, scans):
     assert picks[3] == {f"{round(i):02}.npy" for i in np.linspace(0, scans - 1, 4)}
 
 
-def test_a_nearly_empty_dense_output_takes_little_room_and_comes_back_exactly(here, cache, tmp_path):
+def test_a_nearly_empty_dense_output_takes_little_room_and_comes_back_exactly(here, own_cache, tmp_path):
     np.save("two.npy", np.array([[1, 1, 0, 9], [9, 9, 0, 9]], np.float32))
-    (reference,) = prepare(job(workload="centerpoint", scan="two.npy")).references.paths
+    (reference,) = job(workload="centerpoint", scan="two.npy").prepared().references.paths
     assert reference.stat().st_size < 1e6
     random = np.random.default_rng(0)
     arrays = {"relu": random.normal(size=(7, 5, 3)).clip(0).T, "full": random.normal(size=9), "zero": np.zeros(())}
@@ -104,14 +94,14 @@ def held(cache):
     return {path.name for path in (cache / "frames").glob("[!.]*")}
 
 
-def test_the_longest_unused_entries_go_first_and_never_those_of_a_running_job(project, cache):
+def test_the_longest_unused_entries_go_first_and_never_those_of_a_running_job(project, own_cache):
     fill("a", "b", "c", limit_mb=9).communicate()
     fill("a", "d", limit_mb=3.5).communicate()
-    assert held(cache) == {"a", "c", "d"}
+    assert held(own_cache) == {"a", "c", "d"}
     with fill("c", limit_mb=9) as running:
         assert "What a running command uses was kept" in project.cli("cache", "--clear").stdout
-        assert held(cache) == {"c"}
+        assert held(own_cache) == {"c"}
         assert "another sparsebench command" in project.cli("cache", "--clear", "--environments", code=2).stderr
         running.kill()
     assert re.search(r"frames +0.0\n", project.cli("cache", "--clear").stdout)
-    assert held(cache) == set() and (cache / "envs").exists()
+    assert held(own_cache) == set() and (own_cache / "envs").exists()

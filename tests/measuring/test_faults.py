@@ -3,15 +3,14 @@
 import os
 import signal
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from conftest import Project
-from sparsebench.config.engine import load_engine
-from sparsebench.config.target import load_target
-from sparsebench.run.oracle import oracle_python
-from sparsebench.targets.workers import Worker
+from sparsebench.targets.workers import open_worker, oracle_setup
+from support.processes import as_in_a_terminal, gone, pids_in
+from support.project import Project
 
 WRONG = {
     "mirrored": ("grow", "values"),
@@ -29,27 +28,6 @@ BROKEN = {
 }
 
 
-def gone(pids):
-    def running(pid):
-        return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-
-    deadline = time.monotonic() + 20
-    while any(map(running, pids)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return not any(map(running, pids))
-
-
-def as_in_a_terminal():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits "ignore"
-
-
-def pids_in(path):
-    deadline = time.monotonic() + 300
-    while not (path.exists() and path.read_text()) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return [int(pid) for pid in path.read_text().split()]
-
-
 @pytest.fixture(scope="module")
 def field(tmp_path_factory):
     """One run of many faulty engines."""
@@ -57,7 +35,7 @@ def field(tmp_path_factory):
     engines = [project.faulty(fault, layer) for fault, (layer, _) in WRONG.items()]
     engines += [project.faulty(fault, pid_file=str(project.path / fault)) for fault in list(BROKEN)[:-1]]
     project.write("envs/absent.yaml", {"extends": "reference", "python": "/no/such/python"})
-    project.printed = project.run(engines=[*engines, "absent", project.faulty("flood")]).stdout
+    project.printed = project.measure([*engines, "absent", project.faulty("flood")], report=True).stdout
     return project
 
 
@@ -128,11 +106,8 @@ def test_a_killed_or_interrupted_run_leaves_no_process_and_the_next_one_works(pr
 
 @pytest.mark.slow
 def test_an_idle_worker_sleeps(here):
-    cpu = load_target("cpu")
-    engine = load_engine("reference", cpu)
-    with Worker(oracle_python(), engine, engine.task(cpu, "fp32", threads=2)) as worker:
-        worker.receive()
-        worker.call("dense_gflops")  # wakes its thread pool
+    with open_worker(replace(oracle_setup(threads=2), precision="fp32")) as worker:
+        worker.ask.dense_gflops()  # wakes its thread pool
         time.sleep(0.1)
         processes = psutil.Process().children(recursive=True)
         before = [process.cpu_times() for process in processes]
@@ -145,6 +120,6 @@ def test_spconvs_race_on_two_threads_is_a_mismatch_without_a_speed(project):
     racing = {"extends": "layer", "voxels": {"size": 0.2, "features": 16}}
     suite = {"extends": "brief", "workloads": [racing], "frames": 1, "schedule": {"process_s": 3}}
     project.write("workloads/suites/race.yaml", suite)
-    project.run("--threads", 2, suite="race", engines=["spconv"])
+    project.measure(["spconv"], suite="race", threads=2)
     (row,) = project.rows()
     assert (row["status"], row["latency_ms"], row["rank"], row["speedup"]) == ("mismatch", "", "", "")

@@ -10,8 +10,18 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+import torch
 
-from conftest import Project, layer_weights
+from sparsebench.cache.staging import code_digest
+from sparsebench.common.errors import InputError
+from sparsebench.common.specs import Interpreter
+from sparsebench.config.request import Request
+from sparsebench.results import store
+from sparsebench.results.tiled_records import TiledRecord
+from sparsebench.run.plan import make_plan
+from sparsebench.station.interpreters import probe
+from support.project import Project
+from support.weights import layer_weights
 
 OUTSIDE = """
 import sys
@@ -43,7 +53,7 @@ def action(project, **options):
 
 
 def measure(project):
-    project.run("--workload=scaled", engines=["outside"])
+    project.measure(["outside"], workload="scaled")
     return project.records()[-1]
 
 
@@ -122,6 +132,22 @@ def test_a_result_that_a_neighbour_spoiled_is_not_final(copy, spoiled):
 
 
 @pytest.mark.slow
+def test_a_suites_map_is_stored_until_code_that_its_engine_imports_from_elsewhere_is_edited(copy):
+    suite = {"engines": ["outside"], "workloads": ["tiny-unet"], "map": {"points": 2000, "tile": 64}}
+    copy.write("workloads/suites/tiles.yaml", suite)
+
+    def statuses():
+        return [record.cases[0].status for record in store.load_kind(TiledRecord, copy.path / "results")]
+
+    copy.run(suite="tiles")
+    assert "Nothing to measure" in copy.run(suite="tiles").stderr
+    assert statuses() == ["ok"]
+    copy.write("elsewhere/my_kernels/gain.py", "GAIN = 1.5\n")
+    copy.run(suite="tiles")
+    assert statuses() == ["ok", "mismatch"]
+
+
+@pytest.mark.slow
 def test_a_busy_neighbour_on_the_only_core_is_seen(project):
     def one_core():
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
@@ -143,14 +169,12 @@ def test_a_busy_neighbour_on_the_only_core_is_seen(project):
 def test_code_that_is_edited_while_it_is_measured_is_not_stored(copy):
     gain = copy.path / "elsewhere/my_kernels/gain.py"
     gain.write_text(f"GAIN = 1\nopen({str(gain)!r}, 'a').write('# edited\\n')\n")
-    said = copy.run("--workload=scaled", engines=["outside"], code=2).stderr
+    said = copy.measure(["outside"], workload="scaled", code=2).stderr
     assert said.endswith("gain.py changed while it was in use, so nothing is stored; repeat the command\n")
     assert len(copy.records()) == 1
 
 
 def test_a_file_that_was_edited_inside_an_installed_package_changes_its_hash(tmp_path):
-    from sparsebench.station.interpreters import probe
-
     (tmp_path / "engine").mkdir()
     (tmp_path / "engine/kernel.py").write_text("GAIN = 1\n")
     (tmp_path / "engine-1.dist-info").mkdir()
@@ -160,23 +184,15 @@ def test_a_file_that_was_edited_inside_an_installed_package_changes_its_hash(tmp
     )
     os.utime(tmp_path / "engine/kernel.py", (1e9, 1e9))
     os.utime(tmp_path / "engine-1.dist-info/RECORD", (1e9, 1e9))
-    interpreter = {"python": sys.executable, "launcher": [], "package": "engine", "version": None}
-    interpreter["variables"] = {"PYTHONPATH": str(tmp_path)}
+    interpreter = Interpreter(sys.executable, variables={"PYTHONPATH": str(tmp_path)}, package="engine")
     before = probe(interpreter, tmp_path, [str(tmp_path / "engine")])
     (tmp_path / "engine/kernel.py").write_text("GAIN = 2\n")
-    after = probe(interpreter, tmp_path, list(before["code"]))
-    assert list(before["code"]) == list(after["code"]) == ["engine"]
-    assert before["code"] != after["code"] and before["engine_build"] == after["engine_build"]
+    after = probe(interpreter, tmp_path, list(before.code))
+    assert list(before.code) == list(after.code) == ["engine"]
+    assert before.code != after.code and before.engine_build == after.engine_build
 
 
 def test_a_checkpoint_or_a_scan_that_is_replaced_after_planning_is_never_stored_under_its_old_hash(here):
-    import torch
-
-    from sparsebench.common.errors import InputError
-    from sparsebench.config.request import Request
-    from sparsebench.run.measure import prepare
-    from sparsebench.run.plan import make_plan
-
     def save(value):
         np.save("scan.npy", np.random.default_rng(value).uniform(-1, 1, (300, 3)))
         torch.save(layer_weights(value), "latest.pth")
@@ -191,11 +207,9 @@ def test_a_checkpoint_or_a_scan_that_is_replaced_after_planning_is_never_stored_
     for job, name in ((scanned, "scan.npy"), (trained, "latest.pth")):
         for _ in range(2):
             with pytest.raises(InputError, match=f"{name} has changed since this command began"):
-                prepare(job)
+                job.prepared()
 
 
 def test_a_folder_that_is_not_there_has_no_hash():
-    from sparsebench.cache.staging import code_digest
-
     with pytest.raises(FileNotFoundError, match="no moved_away"):
         code_digest("common", "moved_away")

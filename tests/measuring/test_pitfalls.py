@@ -35,7 +35,7 @@ def test_first_calls_and_tuning_stand_apart_threads_are_fixed_and_a_tiny_input_i
     project.write("adapters/tuned.py", TUNED)
     project.write("envs/tuned.yaml", {"adapter": "tuned"})
     project.write("ten.xyz", "".join(f"0.{i} 0 0\n" for i in range(10)))
-    printed = project.run("--scan", "ten.xyz", "--threads", 2, engines=["tuned"], env={"OMP_NUM_THREADS": "96"}).stdout
+    printed = project.measure(["tuned"], scan="ten.xyz", threads=2, report=True, env={"OMP_NUM_THREADS": "96"}).stdout
 
     case = project.cases()["tuned"]
     assert all(process.first_call_ms >= 500 and process.tuning_ms >= 700 for process in case.processes)
@@ -44,7 +44,7 @@ def test_first_calls_and_tuning_stand_apart_threads_are_fixed_and_a_tiny_input_i
 
 
 def test_an_engines_own_noise_is_measured(project):
-    project.run(engines=["reference", project.faulty("race", amount=1e-5)])
+    project.measure(["reference", project.faulty("race", amount=1e-5)])
     steady, noisy = project.cases().values()
     assert steady.self_rel_l2 == 0 < noisy.self_rel_l2 < noisy.parity.rel_l2_limit
     assert noisy.status == "ok"
@@ -60,7 +60,7 @@ def test_the_clock_waits_for_the_gpu(monkeypatch):
 
 
 def test_a_precision_that_an_engine_lacks_is_unsupported_and_never_run_in_another(project):
-    project.run("--precision", "fp16", engines=["reference", "spconv"])
+    project.measure(["reference", "spconv"], precision="fp16")
     reference, spconv = project.rows()
     assert reference["status"] == "ok" and 1e-5 < float(reference["parity_rel_l2"]) < 1e-2
     assert (spconv["status"], spconv["latency_ms"]) == ("unsupported", "")

@@ -20,7 +20,7 @@ class Fragile(Reference):
 def test_an_engine_whose_probes_fail_keeps_its_timings_and_its_other_figures(project):
     project.write("adapters/fragile.py", FRAGILE)
     project.write("envs/fragile.yaml", {"adapter": "fragile"})
-    printed = project.run(engines=["fragile"]).stdout
+    printed = project.measure(["fragile"], report=True).stdout
 
     case, (row,) = project.cases()["fragile"], project.rows()
     assert (case.status, len(case.processes)) == ("ok", 2)

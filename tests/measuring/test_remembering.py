@@ -2,7 +2,7 @@
 
 import pytest
 
-from conftest import Project
+from support.project import Project
 
 OUTCOMES = {
     "maps": ("unsupported", "keeps work from frame to frame"),
@@ -18,7 +18,7 @@ def field(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("remembering"))
     for keeps in OUTCOMES:
         project.write(f"envs/{keeps}.yaml", {"adapter": "remembering", "settings": {"keeps": keeps}})
-    project.run("--frames", 1, engines=OUTCOMES)
+    project.measure(OUTCOMES, frames=1)
     return project
 
 
@@ -37,5 +37,5 @@ def test_only_the_honest_tuner_has_a_speed_and_a_rank(field):
 def test_doctor_finds_it_too(field):
     printed = field.cli("doctor", "--engine", "maps,outputs", code=1).stdout
     maps, outputs = printed.split("\noutputs: ")
-    assert "subm after other frames: wrong: it keeps work from frame to frame" in maps
+    assert "subm after other frames: remembers: it keeps work from frame to frame" in maps
     assert "subm after other frames: wrong: layer 1 (subm k3): relative L2" in outputs

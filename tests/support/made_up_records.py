@@ -113,6 +113,8 @@ def record(
         "precision": "fp32",
         "threads": 1,
         "batch": 1,
+        "sweep": None,
+        "published": None,
         "voxelise_ms": [1.0] * 4,
         "layers": LAYERS,
         "sampling": records.Sampling(looks=[3], error_rate=0.05, stopped_by="settled", interleaved=True, seconds=5),
@@ -125,5 +127,5 @@ def save(folder: Path, *made: Record) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / f"{one.identity}-{one.id}.json" for one in made]
     for path, one in zip(paths, made, strict=True):
-        path.write_text(one.model_dump_json() + "\n", encoding="utf-8")
+        path.write_bytes(one.to_json())
     return paths

@@ -6,11 +6,11 @@ from itertools import count
 
 import numpy as np
 
-from made_up_records import case, failed, record
 from sparsebench.common.records import Record, Sampling
+from sparsebench.common.schedule import Schedule, Thresholds
 from sparsebench.results.analysis.stats import t_quantile
 from sparsebench.station.stopping import reason_to_stop
-from sparsebench.station.tasks import Gate, Schedule
+from support.made_up_records import case, failed, record
 
 LOOKS, ERROR_RATE, PASSES = [4, 6, 8, 10, 12, 14], 0.05, 6
 T_QUANTILES = [t_quantile(look - 1, ERROR_RATE / len(LOOKS)) for look in LOOKS]
@@ -19,7 +19,7 @@ T_QUANTILES = [t_quantile(look - 1, ERROR_RATE / len(LOOKS)) for look in LOOKS]
 def sampled(
     engines: dict[str, float | str],
     random: np.random.Generator,
-    gate: Gate | None = None,
+    gate: Thresholds | None = None,
     between: float = 0.026,
     drift: float = 0.1,
     budget_s: float = 100,

@@ -1,7 +1,7 @@
 """Decoding: overlaps, selection, and agreement between two sets of boxes."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -137,4 +137,4 @@ def test_a_box_agrees_once_in_its_own_frame_and_no_boxes_are_no_evidence():
 def test_a_detector_that_cannot_be_built_says_why(name, options, voxels, message):
     workload = load_workload(f"{name}-detector")
     with pytest.raises(InputError, match=message):
-        build_backbone(NetworkSpec(workload.backbone, options, asdict(replace(workload.voxels, **voxels))))
+        build_backbone(NetworkSpec(workload.backbone, options, replace(workload.voxels, **voxels)))

@@ -12,7 +12,6 @@ import sys
 import tarfile
 import typing
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,6 @@ import pytest
 import safetensors.torch
 import torch
 
-from conftest import ROOT
 from golden.golden_weights import make_state_dict
 from sparsebench.common.errors import InputError
 from sparsebench.common.specs import NetworkSpec
@@ -28,10 +26,11 @@ from sparsebench.config.workload import load_workload
 from sparsebench.worker.model.checkpoint import _entries, convert
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.naming import Naming
+from support.paths import GOLDEN
 
 
 def state_of(case):
-    arrays = make_state_dict(ROOT / "tests" / "golden" / f"{case}.keys.json", seed=1)
+    arrays = make_state_dict(GOLDEN / f"{case}.keys.json", seed=1)
     return {key: torch.from_numpy(value) for key, value in arrays.items()}
 
 
@@ -42,7 +41,7 @@ def under(prefix, state):
 def built(name, network=None, from_points=False):
     workload = load_workload(name)
     return build_backbone(
-        NetworkSpec(workload.backbone, network or workload.network, asdict(workload.voxels), None, from_points)
+        NetworkSpec(workload.backbone, network or workload.network, workload.voxels, None, from_points)
     )
 
 
@@ -50,7 +49,7 @@ def built(name, network=None, from_points=False):
 NARROW = {"network": {"widths": [4] * 4, "out_channels": 4}}
 SMALL = {
     key: torch.rand([4 if n > 5 else n for n in shape])
-    for key, shape in json.loads((ROOT / "tests" / "golden" / "centerpoint.keys.json").read_text())
+    for key, shape in json.loads((GOLDEN / "centerpoint.keys.json").read_text())
 }
 
 
@@ -362,7 +361,7 @@ def test_a_whole_centerpoint_of_another_code_base_gives_its_boxes(load, code_bas
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_said_to_be_what_it_seems(load, case, description):
-    keys = json.loads((ROOT / "tests" / "golden" / f"{case}.keys.json").read_text())
+    keys = json.loads((GOLDEN / f"{case}.keys.json").read_text())
     with pytest.raises(InputError, match=f"The file seems to be {description}"):
         load({key: torch.ones(1) for key, _ in keys}, **NARROW)
 

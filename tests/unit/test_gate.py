@@ -5,20 +5,18 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from made_up_records import case, record
-from sampled_records import sampled
 from sparsebench.common.schedule import Thresholds
 from sparsebench.results.analysis import gate, stats
 from sparsebench.results.analysis.results import Side
 from sparsebench.results.analysis.stats import Interval
-from sparsebench.station.tasks import Gate
+from support.made_up_records import case, record
+from support.sampled_records import sampled
 
 THRESHOLDS = Thresholds()
 
 
 def verdict(change, random):
-    limits = Gate(min_change=THRESHOLDS.min_change, same_within=THRESHOLDS.same_within)
-    made = sampled({"old": 10.0, "new": 10.0 * change}, random, limits)
+    made = sampled({"old": 10.0, "new": 10.0 * change}, random, THRESHOLDS)
     return gate.compare(*(Side(made, case) for case in made.cases), THRESHOLDS, workloads=1).verdict
 
 

@@ -16,15 +16,14 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from made_up_records import save
-from sampled_records import sampled
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Telemetry
 from sparsebench.common.schedule import Thresholds
 from sparsebench.results.analysis import gate
 from sparsebench.results.analysis.results import Side
-from sparsebench.station.tasks import Gate
+from support.made_up_records import save
+from support.sampled_records import sampled
 
 WORKLOADS, ENGINES, PRECISIONS, TARGETS = ("one", "two"), ("a", "b"), ("fp32", "fp16"), ("cpu", "orin")
 FLAGS = ("workload", "engine", "precision")
@@ -196,9 +195,8 @@ def test_the_stopping_rule_and_the_verdict_agree_on_when_a_measured_comparison_i
     baseline, candidate, between, budget_s, seed
 ):
     thresholds = Thresholds()
-    limits = Gate(min_change=thresholds.min_change, same_within=thresholds.same_within)
     engines = {"old": baseline, "new": candidate}
-    made = sampled(engines, np.random.default_rng(seed), limits, between, budget_s=budget_s)
+    made = sampled(engines, np.random.default_rng(seed), thresholds, between, budget_s=budget_s)
     outcome = gate.judge(gate.Pairing([tuple(Side(made, case) for case in made.cases)]), thresholds)
     (found,) = outcome.comparisons
 

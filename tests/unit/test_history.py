@@ -2,10 +2,10 @@
 
 import pytest
 
-from made_up_records import case, failed, record, save
 from sparsebench.common.records import Telemetry
 from sparsebench.report import render
 from sparsebench.results.analysis.history import histories
+from support.made_up_records import case, failed, record, save
 
 
 def steps(*records):

@@ -5,13 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from conftest import SCANS, needs_scans
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
 from sparsebench.config.request import Request
 from sparsebench.inputs.frames import ensure_frames
 from sparsebench.run.plan import make_plan
 from sparsebench.simulator import simulate
+from support.paths import SCANS, needs_scans
 
 FLAGS = {
     "nuscenes_10sweeps_float16.bin": {"columns": 5, "dtype": "float16"},

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -132,7 +131,7 @@ def configured(here):
 
 
 def built(workload):
-    return build_backbone(NetworkSpec(workload.backbone, workload.network, asdict(workload.voxels)))
+    return build_backbone(NetworkSpec(workload.backbone, workload.network, workload.voxels))
 
 
 def frame_of(workload, scans, **source):

@@ -2,7 +2,6 @@
 
 import json
 import struct
-from pathlib import Path
 
 import laspy
 import numpy as np
@@ -22,10 +21,9 @@ from sparsebench.scans.readers import read_scan
 from sparsebench.scans.sparsity import Sparsity, sparsity_by_stride
 from sparsebench.scans.sweeps import merge_sweeps
 from sparsebench.simulator import simulate
+from support.paths import SCANS, needs_scans
 
-SAMPLES = Path(__file__).parents[2] / "shared" / "scans"
-needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"the real scans are not in {SAMPLES}")
-EXPECTED = json.loads((SAMPLES / "expected.json").read_text()) if SAMPLES.is_dir() else {}
+EXPECTED = json.loads((SCANS / "expected.json").read_text()) if SCANS.is_dir() else {}
 FLAGS = {"nuscenes_10sweeps_float16.bin": (5, "float16"), "oxford_104_metres.bin": (3, "float32")}
 POINTS = [[1.5, -2.25, 0.125], [1234.5, 5.5, 6.75], [-7.5, 8.125, 9.5]]
 
@@ -59,32 +57,32 @@ def refusal(read, *arguments):
     return str(caught.value)
 
 
-@needs_samples
+@needs_scans
 @pytest.mark.parametrize("name", [name for name in EXPECTED if not name.endswith(".label")])
 def test_a_real_scan_gives_its_known_count_and_bounds(name):
-    cloud, expected = read_scan(SAMPLES / name, *FLAGS.get(name, ())), EXPECTED[name]
+    cloud, expected = read_scan(SCANS / name, *FLAGS.get(name, ())), EXPECTED[name]
     assert len(cloud.xyz) == expected["finite_points"] == expected["total_points"] - cloud.dropped
     assert cloud.xyz.min(axis=0) == pytest.approx(expected["min_xyz"], rel=1e-14)
     assert cloud.xyz.max(axis=0) == pytest.approx(expected["max_xyz"], rel=1e-14)
 
 
-@needs_samples
+@needs_scans
 @pytest.mark.parametrize("name", FLAGS)
 def test_a_real_scan_of_another_layout_is_told_its_flags(name):
-    assert "--columns {} --dtype {}".format(*FLAGS[name]) in refusal(read_scan, SAMPLES / name)
+    assert "--columns {} --dtype {}".format(*FLAGS[name]) in refusal(read_scan, SCANS / name)
 
 
-@needs_samples
+@needs_scans
 def test_real_fifth_columns_are_a_ring_or_a_time_lag():
-    sweep = read_scan(SAMPLES / "nuscenes_n015_sweep.pcd.bin")
-    merged = read_scan(SAMPLES / "nuscenes_10sweeps_float16.bin", 5, "<f2")
+    sweep = read_scan(SCANS / "nuscenes_n015_sweep.pcd.bin")
+    merged = read_scan(SCANS / "nuscenes_10sweeps_float16.bin", 5, "<f2")
     assert (set(sweep.attributes), sweep.intensity_range) == ({"intensity", "ring"}, (0, 255))
     assert merged.attributes["time_lag"].max() == pytest.approx(0.45, abs=0.01)
 
 
-@needs_samples
+@needs_scans
 def test_a_real_scan_has_its_published_labels_and_sparsity():
-    cloud = read_scan(SAMPLES / "semantickitti_000000.bin")
+    cloud = read_scan(SCANS / "semantickitti_000000.bin")
     counts = {str(label): count for label, count in enumerate(np.bincount(cloud.labels)) if count}
     assert counts == EXPECTED["semantickitti_000000.label"]["class_counts"]
     levels = sparsity_by_stride(np.floor(cloud.xyz / 0.05).astype(int))

@@ -17,7 +17,7 @@ from sparsebench.scans.paths import MAP_COMMENT, find_scans
 from sparsebench.scans.poses import read_poses
 from sparsebench.scans.positions import read_positions
 from sparsebench.scans.readers import read_scan
-from test_datasets import BYTES, COUNT, FRACTIONS, RINGS, XYZ, close, feats, frames, save
+from support.scans import BYTES, COUNT, FRACTIONS, RINGS, XYZ, close, feats, frames, save
 
 FOOT, SURVEY_FOOT = 0.3048, 1200 / 3937
 OUSTER = """VERSION 0.7

@@ -1,4 +1,7 @@
-"""The line between the driver and the worker."""
+"""The lines between the sides, where import-linter (pyproject.toml) cannot hold them.
+
+It cannot forbid all packages but a few, and it reads neither the plug-ins nor the syntax.
+"""
 
 import ast
 import re
@@ -6,12 +9,12 @@ import sys
 
 import pytest
 
-from conftest import ROOT
+from support.paths import ROOT
 
 PACKAGE = ROOT / "harness" / "sparsebench"
 COMMON = sorted((PACKAGE / "common").rglob("*.py"))
 WORKER = sorted((PACKAGE / "worker").rglob("*.py"))
-STATION = sorted([*(PACKAGE / "station").rglob("*.py"), PACKAGE / "terminal.py"])
+STATION = sorted((PACKAGE / "station").rglob("*.py"))
 PLUGINS = sorted([*(ROOT / "adapters").rglob("*.py"), *(ROOT / "workloads").rglob("*.py")])
 DRIVER = sorted(set(PACKAGE.rglob("*.py")) - {*COMMON, *WORKER})
 
@@ -28,22 +31,20 @@ def imports(path):
     return tops - sys.stdlib_module_names
 
 
-def strays(files, allowed):
-    return {str(path.relative_to(ROOT)): found for path in files if (found := imports(path) - allowed)}
+def libraries(files):
+    return {name for path in files for name in imports(path) if not name.startswith("sparsebench.")}
 
 
 def test_code_for_both_sides_needs_only_numpy():
-    assert strays(COMMON, {"numpy", "sparsebench.common"}) == {}
+    assert libraries(COMMON) == {"numpy"}
 
 
 def test_the_worker_needs_only_torch_and_numpy():
-    optional = {"safetensors"}  # imported only to read such a file
-    assert strays(WORKER, {"numpy", "torch", "sparsebench.common", "sparsebench.worker", *optional}) == {}
+    assert libraries(WORKER) == {"numpy", "torch", "safetensors"}  # the last only to read such a file
 
 
 def test_the_station_needs_only_numpy_and_what_is_shipped_with_it():
-    shipped = {"pynvml", "sparsebench.common", "sparsebench.station", "sparsebench.terminal"}
-    assert strays(STATION, {"numpy", *shipped}) == {}
+    assert libraries(STATION) <= {"numpy", "pynvml"}
 
 
 def test_plugins_take_nothing_from_the_driver():
@@ -51,9 +52,8 @@ def test_plugins_take_nothing_from_the_driver():
     assert ours == {"sparsebench.common", "sparsebench.worker"}
 
 
-def test_the_driver_imports_no_engine_and_no_worker_code():
-    used = set().union(*map(imports, DRIVER))
-    assert not used & {"torch", "spconv", "MinkowskiEngine", "torchsparse", "triton", "sparsebench.worker"}
+def test_the_driver_imports_no_engine():
+    assert not libraries(DRIVER) & {"spconv", "MinkowskiEngine", "torchsparse", "triton"}
 
 
 @pytest.mark.parametrize("path", COMMON + WORKER + STATION + PLUGINS, ids=lambda path: path.stem)

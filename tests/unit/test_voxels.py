@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conftest import SCANS, needs_scans
 from sparsebench.common.errors import InputError
 from sparsebench.common.voxels import VoxelSpec, voxelise
 from sparsebench.config.workload import load_workload
 from sparsebench.inputs.points import prepare
 from sparsebench.scans.readers import read_scan
+from support.paths import SCANS, needs_scans
 
 SPEC = VoxelSpec((0.5, 0.25, 1.0), ("a", "b"), (-1, -1, -1, 1, 1, 1), "zyx")
 

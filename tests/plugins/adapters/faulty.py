@@ -19,7 +19,7 @@ from .reference import Reference
 
 
 class Faulty(Reference):
-    defaults: ClassVar = {"fault": None, "layer": None, "amount": 0.0, "pid_file": None}
+    defaults: ClassVar = {"fault": None, "layer": None, "amount": 0.0}
 
     def convolution(self, layer):
         fault, amount = self.settings["fault"], self.settings["amount"]
@@ -57,9 +57,9 @@ class Faulty(Reference):
         return planted
 
     def misbehave(self, fault):
-        if self.settings["pid_file"]:
+        if pid_file := os.environ.get("PID_FILE"):
             child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
-            Path(self.settings["pid_file"]).write_text(f"{os.getpid()} {child.pid}")
+            Path(pid_file).write_text(f"{os.getpid()} {child.pid}")
         if fault == "segfault":
             ctypes.string_at(0)
         elif fault == "killed":
