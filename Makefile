@@ -6,11 +6,13 @@ BIN := .venv/bin
 bench: .venv/installed
 	$(BIN)/sparsebench run $(ARGS)
 
+# Files are handed out in the order of their names, which leaves the short ones of tests/unit to even out the end.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -m "not slow" --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest -m "not slow" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
+# MinkowskiEngine is compiled first, into the tests' own cache, so that no test with a time-out runs beside the compiler.
 test-slow: .venv/installed-dev
-	$(BIN)/sparsebench doctor --engine minkowski
+	$(BIN)/python -m pytest "tests/engines/test_conformance.py::test_an_engine_is_exact_wherever_there_are_sites[minkowski]"
 	$(BIN)/python -m pytest -m slow --numprocesses 2
 
 # With an interpreter that has a CUDA build of torch, numpy and pytest. Nothing is installed.

@@ -19,6 +19,7 @@ from sparsebench.station import machine  # noqa: E402
 from sparsebench.targets.workers import oracle_setup  # noqa: E402
 from support.paths import PLUGINS, ROOT  # noqa: E402
 from support.project import Project  # noqa: E402
+from support.workers import Workers  # noqa: E402
 
 collect_ignore = ["gpu"]  # a suite of its own: make test-gpu
 
@@ -63,3 +64,9 @@ def own_cache(tmp_path, monkeypatch):
     (tmp_path / "cache/envs").symlink_to(cache_dir() / "envs")
     monkeypatch.setenv("SPARSEBENCH_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="module")
+def workers(tmp_path_factory):
+    with Workers(Project(tmp_path_factory.mktemp("workers"))) as shared:
+        yield shared

@@ -10,13 +10,14 @@ from support.paths import ROOT
 
 
 def test_a_run_measures_once_and_then_only_adds(project):
-    printed = project.run(engines=["reference", "spconv"]).stdout
+    printed = project.run(engines=["reference", "spconv"], module="sparsebench").stdout
     assert re.search(r"tiny +spconv +ok +[\d.]+ .* 1 +[\d.]+x", printed)
     assert f"Report: {project.path / 'reports' / 'index.html'}" in printed
     for row in project.rows():
         assert row["status"] == "ok"
         assert float(row["latency_ms"]) > 0 < float(row["kernel_map_ms"])
         assert float(row["peak_memory_mb"]) > 0.1
+        assert int(row["kernel_maps"]) > 0
         assert 0 < float(row["parity_rel_l2"]) < 1e-5
     (record,) = project.records()
     spconv = record.cases[1]

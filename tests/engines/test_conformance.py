@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from sparsebench.config.request import Request
+from sparsebench.run.plan import make_plan
 from sparsebench.worker.checks import point_conformance
 from sparsebench.worker.checks.conformance import CASES
 from support.engines import EVERY_ENGINE
@@ -36,7 +38,7 @@ def test_a_crash_in_one_case_does_not_cost_the_others(project):
 
 
 @pytest.mark.parametrize("engine", EVERY_ENGINE[1:])
-def test_an_engine_builds_only_the_kernel_maps_that_its_experts_would(project, engine):
+def test_an_engine_builds_only_the_kernel_maps_that_its_experts_would(here, workers, engine):
     narrow = {"stem": 4, "widths": [4] * 8}
     corner = {"range": [6, -2.4, -5, 10.8, 2.4, 3]}
     workloads = [
@@ -45,9 +47,18 @@ def test_an_engine_builds_only_the_kernel_maps_that_its_experts_would(project, e
         {"extends": "pillarnet18", "network": {"widths": [4] * 5}, "voxels": corner},
     ]
     chosen = workloads if engine != "spconv" else workloads[:1]  # the rest of it is spconv@2.3.6's code too
-    project.write("workloads/suites/maps.yaml", {"extends": "brief", "workloads": chosen, "frames": 1})
-    project.measure([engine], suite="maps")
-
-    maps = {row["workload"]: (row["status"], int(row["kernel_maps"])) for row in project.rows()}
-    expected = {"minkunet34": ("ok", 10), "voxelnext": ("ok", 13), "pillarnet18": ("ok", 7)}
+    here.write("workloads/suites/maps.yaml", {"extends": "brief", "workloads": chosen, "frames": 1})
+    maps = {}
+    for job in make_plan(Request(suite="maps")).jobs:
+        prepared = job.prepared(threads=1)
+        with workers.of(engine) as worker:
+            worker.load(prepared.network)
+            worker.ask.open_frames([str(prepared.frames.paths[0])], [str(prepared.references.paths[0])], None)
+            worker.ask.warm_up()
+            worker.ask.run_decoys(0)
+            timed = worker.ask.timed_pass(0)
+            assert timed.parity.fault is None, timed.parity.detail
+            assert worker.ask.find_remembering(0, timed.ms, maps=True) is None
+            maps[job.label] = worker.ask.kernel_maps(0).count
+    expected = {"minkunet34": 10, "voxelnext": 13, "pillarnet18": 7}
     assert maps == {entry["extends"]: expected[entry["extends"]] for entry in chosen}

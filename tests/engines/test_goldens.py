@@ -1,12 +1,22 @@
 """Each backbone, on each engine, gives the outputs of its authors' own code from their own checkpoint layout."""
 
+import json
+from dataclasses import replace
+from functools import lru_cache
+
 import numpy as np
 import pytest
 import torch
 
+from golden import point_weights
 from golden.golden_errors import errors_of, rel_l2
 from golden.golden_weights import checksum, make_state_dict
 from sparsebench.common import agreement
+from sparsebench.common.files import load_arrays
+from sparsebench.common.parity import TOLERANCES, compare
+from sparsebench.common.specs import NetworkSpec
+from sparsebench.config.workload import load_workload
+from sparsebench.run.infer import frame_from_arrays
 from support.engines import EVERY_ENGINE, OWN_INTERPRETERS, slow_engine
 from support.paths import GOLDEN
 
@@ -43,50 +53,103 @@ VARIANTS = {
 }
 
 
-def infer(project, case, workload, engine):
-    golden = dict(np.load(GOLDEN / f"{case}.npz"))
-    state = make_state_dict(GOLDEN / f"{case}.keys.json", int(golden["seed"]))
+ALL = CASES | LATER | VARIANTS
+
+
+def tensors(state):
+    return {key: torch.from_numpy(value) for key, value in state.items()}
+
+
+def authors_setup(case, golden):
+    """The workload's definition, and its checkpoint as the authors' code saves it."""
+    if case not in ALL:  # a network on points
+        state = point_weights.make_state_dict(json.loads(str(golden["shapes"])), golden, seed=1)
+        network = {"influence": "linear", "neighbour_limits": golden["limits"].tolist() or None}
+        return {"extends": case, "network": network}, {"epoch": 9, "model_state_dict": tensors(state)}
+    state, (workload, _) = make_state_dict(GOLDEN / f"{case}.keys.json", int(golden["seed"])), ALL[case]
     assert checksum(state) == golden["weights_crc32"]
-    torch.save({key: torch.from_numpy(value) for key, value in state.items()}, project.path / "weights.pth")
-    inputs = {name: golden[f"input.{name}"] for name in ("coords", "feats", "shape") if f"input.{name}" in golden}
-    np.savez(project.path / "in.npz", **inputs)
     definition = workload if isinstance(workload, dict) else {"extends": workload}
     if "range" in golden:
         network = {**definition.get("network", {}), "score_threshold": float(golden["score_threshold"])}
         definition = {**definition, "network": network, "voxels": {"range": golden["range"].tolist()}}
-    project.write("workloads/golden.yaml", definition)
-    files = ["--input", "in.npz", "--weights", "weights.pth", "--output", "out.npz"]
-    printed = project.cli("infer", "golden", "--engine", engine, *files).stdout
-    (project.path / "weights.pth").unlink()
-    return dict(np.load(project.path / "out.npz")), golden, printed
+    return definition, tensors(state)
+
+
+@pytest.fixture(scope="module")
+def infer(workers, tmp_path_factory):
+    """Gives an engine's outputs, the authors', and the network's sizes. One converted checkpoint serves all engines."""
+    folder = tmp_path_factory.mktemp("goldens")
+    theirs, ours = folder / "chkp.tar", folder / "weights.npz"
+
+    @lru_cache(maxsize=1)
+    def converted(case, version):
+        golden = load_arrays(GOLDEN / f"{case}.npz")
+        definition, checkpoint = authors_setup(case, golden)
+        workload = load_workload({**definition, "network": {"version": version}} if version else definition)
+        network = NetworkSpec(workload.backbone, workload.network, workload.voxels, from_points=False)
+        torch.save(checkpoint, theirs)
+        with workers.of("reference") as worker:
+            worker.ask.convert_checkpoint(network, str(theirs), str(ours), prefix=None, layout=None)
+        theirs.unlink()
+        return golden, replace(network, weights=str(ours)), frame_from_arrays(GOLDEN / f"{case}.npz", workload)
+
+    def one_pass(case, engine, version=None):
+        golden, network, frame = converted(case, version)
+        with workers.of(engine) as worker:
+            sizes = worker.load(network)
+            return worker.exchange(frame, worker.ask.infer)[1], golden, sizes
+
+    yield one_pass
+    ours.unlink(missing_ok=True)
 
 
 @pytest.mark.parametrize("engine", EVERY_ENGINE)
 @pytest.mark.parametrize("case", CASES)
-def test_a_backbone_matches_its_authors_outputs(project, case, engine):
-    check(project, case, *CASES[case], engine)
+def test_a_backbone_matches_its_authors_outputs(infer, case, engine):
+    check(infer, case, engine)
 
 
 @pytest.mark.parametrize(
     "engine", ["spconv", *map(slow_engine, ["reference", "native", "minkowski", *OWN_INTERPRETERS])]
 )
 @pytest.mark.parametrize("case", LATER)
-def test_a_later_network_matches_its_authors_outputs(project, case, engine):
+def test_a_later_network_matches_its_authors_outputs(infer, case, engine):
     if case == "minkunet4d" and "torchsparse" in engine:
         pytest.skip("TorchSparse has three axes")
-    check(project, case, *LATER[case], engine)
+    check(infer, case, engine)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", VARIANTS)
-def test_a_variant_matches_its_authors_outputs(project, case):
-    check(project, case, *VARIANTS[case], "reference")
+def test_a_variant_matches_its_authors_outputs(infer, case):
+    check(infer, case, "reference")
 
 
-def check(project, case, workload, parameters, engine):
-    ours, golden, printed = infer(project, case, workload, engine)
+@pytest.mark.parametrize("engine", ["kdtree", slow_engine("reference"), slow_engine("python38")])
+@pytest.mark.parametrize("case", ["kpfcnn", "kpfcnn-s3dis-deformable"])
+def test_a_network_on_points_matches_its_authors_outputs(infer, case, engine):
+    ours, golden, _ = infer(case, engine)
+    parity = compare(ours, {key: golden[key] for key in ("logits.coords", "logits.feats")}, TOLERANCES["fp32"])
+    print(parity)
+    assert parity.fault is None, parity.detail
 
-    assert f" {parameters:,} parameters" in printed
+
+def test_the_command_gives_the_authors_outputs_too(project):
+    path = GOLDEN / "minkloc3d.npz"
+    golden = load_arrays(path)
+    torch.save(authors_setup("minkloc3d", golden)[1], project.path / "weights.pth")
+    printed = project.cli("infer", "minkloc3d", "--input", path, "--weights=weights.pth", "--output=out.npz").stdout
+    assert f" {CASES['minkloc3d'][1]:,} parameters" in printed
+    check_outputs(load_arrays(project.path / "out.npz"), golden)
+
+
+def check(infer, case, engine):
+    ours, golden, sizes = infer(case, engine)
+    assert sizes.parameters == ALL[case][1]
+    check_outputs(ours, golden)
+
+
+def check_outputs(ours, golden):
     errors = errors_of(ours, golden)
     print(f"worst error {max(errors.values()):.1e}")
     assert len(errors) >= 2
@@ -103,7 +166,6 @@ def check_boxes(ours, theirs):
     assert agreement.detection([ours], [theirs])["box_agreement"] >= 0.99
 
 
-def test_pillarnets_later_version_is_one_option_away(project):
-    later = {"extends": "pillarnet18", "network": {"version": "lts"}}
-    ours, golden, _ = infer(project, "pillarnet18", later, "reference")
+def test_pillarnets_later_version_is_one_option_away(infer):
+    ours, golden, _ = infer("pillarnet18", "reference", version="lts")
     assert rel_l2(ours["stage5"][:, golden["lts_stage5.channels"]], golden["lts_stage5.dense"]) <= 1e-4

@@ -1,23 +1,19 @@
 """KP-FCNN, and the layers on points that it is made of."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
-from golden.point_weights import make_state_dict
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.frame import Frame
-from sparsebench.common.parity import TOLERANCES, compare
+from sparsebench.common.parity import TOLERANCES
 from sparsebench.common.specs import EngineSpec, NetworkSpec
 from sparsebench.config.workload import load_workload
 from sparsebench.worker.checks import diagnosis, point_conformance
 from sparsebench.worker.model.network import Network, start_engine, to_arrays
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.weights import seed_weights
-from support.engines import slow_engine
 from support.paths import GOLDEN
 
 SMALL = {"extends": "kpfcnn-deformable", "network": {"width": 8}, "input": {"max_points": 1500}}
@@ -58,25 +54,6 @@ def test_the_parameter_counts_are_the_authors(name, trainable, fixed):
 def test_each_layer_matches_its_formula_over_all_pairs(case, adapter, precision):
     found = point_conformance.check(case, start_engine(EngineSpec(adapter, precision=precision)))
     assert found.verdict == "exact", found.detail
-
-
-@pytest.mark.parametrize("engine", ["kdtree", slow_engine("reference"), slow_engine("python38")])
-@pytest.mark.parametrize("case", ["kpfcnn", "kpfcnn-s3dis-deformable"])
-def test_the_authors_checkpoint_gives_the_authors_outputs(project, case, engine):
-    path = GOLDEN / f"{case}.npz"
-    golden = dict(np.load(path))
-    state = make_state_dict(json.loads(str(golden["shapes"])), golden, seed=1)
-    saved = {"epoch": 9, "model_state_dict": {key: torch.from_numpy(value) for key, value in state.items()}}
-    torch.save(saved, project.path / "chkp.tar")
-    network = {"influence": "linear", "neighbour_limits": golden["limits"].tolist() or None}
-    project.write("workloads/own.yaml", {"extends": case, "network": network})
-    project.cli("infer", "own", "--engine", engine, "--input", path, "--weights", "chkp.tar", "--output", "out.npz")
-    (project.path / "chkp.tar").unlink()
-
-    expected = {key: golden[key] for key in ("logits.coords", "logits.feats")}
-    parity = compare(np.load(project.path / "out.npz"), expected, TOLERANCES["fp32"])
-    print(parity)
-    assert parity.fault is None, parity.detail
 
 
 def test_a_run_judges_the_point_engine_and_each_kind_of_engine_refuses_the_others_network(project):
