@@ -40,7 +40,7 @@ def tiles(own_cache):
 
 
 def stored(project):
-    return store.load_as(TiledRecord, (project.path / "results").rglob("*.jsonl"))
+    return store.load((project.path / "results").rglob("*.jsonl"))
 
 
 def test_with_a_halo_beyond_the_networks_reach_tiles_give_the_scores_of_one_pass(project, tiles):

@@ -17,7 +17,6 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.records import Record
 from sparsebench.results import store
 from sparsebench.results.export import WRITERS
-from sparsebench.results.tiled_records import TiledRecord
 from support.made_up_records import case, failed, record
 from support.paths import RECORDS, ROOT
 
@@ -91,7 +90,7 @@ def test_the_published_example_opens_whole():
 
 def test_a_tiled_maps_record_of_format_1_opens_whole_and_is_reported(project):
     text = (RECORDS / "tiled-format-1.jsonl").read_text()  # written by e764d34. Never edit or regenerate it
-    (opened,) = store.load_as(TiledRecord, [project.write("results/cpu/tiny-unet/old.jsonl", text)])
+    (opened,) = store.load([project.write("results/cpu/tiny-unet/old.jsonl", text)])
     assert_whole(opened, text)
     project.cli("report")
     assert f"| {opened.cases[0].agreement:.2%} |" in (project.path / "reports/report.md").read_text()

@@ -11,8 +11,6 @@ from typer.testing import CliRunner
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Memory, Telemetry
-from sparsebench.results import store
-from sparsebench.results.tiled_records import CloudFacts, TiledCase, TiledRecord, TiledWorkload
 from support.made_up_records import LAYERS, case, failed, record, save
 from support.paths import ROOT
 
@@ -232,26 +230,6 @@ def test_a_linked_folder_is_part_of_its_run():
     (BEFORE / "loop").symlink_to(".")
     save(AFTER, record(ok("a"), day=1))
     assert_ends(3, "b on net")
-
-
-def test_a_map_in_the_baseline_is_named_unless_a_flag_leaves_it_out():
-    made = record(ok("a"))
-    shared = ["id", "created", "identity", "sparsebench_version", "code", "command", "target", "host"]
-    tiled = TiledRecord(
-        **{name: getattr(made, name) for name in [*shared, "precision", "threads"]},
-        workload=TiledWorkload(name="segmenter", weights=None, digest="d"),
-        map=CloudFacts(name="town", digest="d", simulated=True, points=9, tiles=1, notes=[]),
-        voxel_m=0.1,
-        tile_m=50,
-        halo_m=5,
-        local_xy=True,
-        cases=[TiledCase(engine="a")],
-    )
-    store.add(made)
-    store.add(tiled)
-    save(AFTER, record(ok("a"), day=1))
-    assert_ends(3, "the map town", sides=("results", "after"))
-    assert_ends(0, flags=["--workload=net"], sides=("results", "after"))
 
 
 def test_a_rebuild_of_the_same_version_is_a_listed_change():

@@ -10,6 +10,7 @@ import sys
 
 import yaml
 
+from sparsebench.common.records import Record
 from sparsebench.config.request import Request
 from sparsebench.results import store
 from support import drivers
@@ -68,7 +69,7 @@ class Project:
         return json.loads(self.cli(*arguments, "--json", code=code).stdout)
 
     def records(self):
-        return store.load(store.record_paths(self.path / "results"))
+        return store.load_kind(Record, self.path / "results")
 
     def cases(self):
         return {case.engine: case for case in self.records()[-1].cases}

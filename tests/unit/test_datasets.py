@@ -17,6 +17,7 @@ from sparsebench.config.workload import load_workload
 from sparsebench.inputs.frames import voxelise_sample
 from sparsebench.inputs.source import find_source
 from sparsebench.results.analysis.limits import Limits, objections
+from sparsebench.results.analysis.results import FrameResult
 from sparsebench.run.plan import make_plan, with_flags
 from sparsebench.tiling.source import find_cloud
 from support.made_up_records import case, record
@@ -287,7 +288,7 @@ def test_a_pointcept_folder_is_one_scene_with_its_colour_and_labels(here):
 
 def test_a_limit_on_a_missing_score_is_never_met():
     measured = case("a", 10, task={"label_agreement": 1})
-    (objection,) = objections(record(measured), measured, Limits(max_score_drop=1))
+    (objection,) = objections(FrameResult(record(measured), measured), Limits(max_score_drop=1))
     assert objection.reason == "the drop in task score was not measured"
 
 

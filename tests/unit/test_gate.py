@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from sparsebench.common.intervals import Interval
 from sparsebench.common.schedule import Thresholds
 from sparsebench.results.analysis import gate, stats
-from sparsebench.results.analysis.results import Side
-from sparsebench.results.analysis.stats import Interval
+from sparsebench.results.analysis.results import FrameResult
 from support.made_up_records import case, record
 from support.sampled_records import sampled
 
@@ -17,7 +17,7 @@ THRESHOLDS = Thresholds()
 
 def verdict(change, random):
     made = sampled({"old": 10.0, "new": 10.0 * change}, random, THRESHOLDS)
-    return gate.compare(*(Side(made, case) for case in made.cases), THRESHOLDS, workloads=1).verdict
+    return gate.compare(*(FrameResult(made, case) for case in made.cases), THRESHOLDS, workloads=1).verdict
 
 
 def verdicts(change):
@@ -53,7 +53,7 @@ def test_a_verdict_needs_both_certainty_and_size(ratio, expected):
 def test_a_probe_that_failed_in_one_process_costs_only_that_round():
     made = record(case("old", spread=(1,) * 4), case("new", spread=(1,) * 4))
     made.cases[1].processes[0].kernel_map_ms = []
-    found = gate.compare(*(Side(made, one) for one in made.cases), THRESHOLDS, workloads=1)
+    found = gate.compare(*(FrameResult(made, one) for one in made.cases), THRESHOLDS, workloads=1)
     assert (found.verdict, found.kernel_map_ratio.estimate, found.uncompared) == ("same", 1, [])
 
 

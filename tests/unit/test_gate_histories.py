@@ -21,7 +21,7 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.records import Telemetry
 from sparsebench.common.schedule import Thresholds
 from sparsebench.results.analysis import gate
-from sparsebench.results.analysis.results import Side
+from sparsebench.results.analysis.results import FrameResult
 from support.made_up_records import save
 from support.sampled_records import sampled
 
@@ -197,7 +197,7 @@ def test_the_stopping_rule_and_the_verdict_agree_on_when_a_measured_comparison_i
     thresholds = Thresholds()
     engines = {"old": baseline, "new": candidate}
     made = sampled(engines, np.random.default_rng(seed), thresholds, between, budget_s=budget_s)
-    outcome = gate.judge(gate.Pairing([tuple(Side(made, case) for case in made.cases)]), thresholds)
+    outcome = gate.judge(gate.Pairing([tuple(FrameResult(made, case) for case in made.cases)]), thresholds)
     (found,) = outcome.comparisons
 
     if isinstance(candidate, str):

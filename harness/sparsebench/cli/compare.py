@@ -56,6 +56,7 @@ def compare(
     from sparsebench.report.console import verdicts
     from sparsebench.results import stored_runs
     from sparsebench.results.analysis import gate
+    from sparsebench.results.analysis.pairing import pair_measured
     from sparsebench.run import steps, upgrade
 
     if not 0 < error_rate < 100:
@@ -74,7 +75,7 @@ def compare(
         pairing = stored_runs.stored_pairing(baseline, candidate, request)
     else:
         records = steps.run_here(upgrade.gate_plan(baseline, candidate, request, thresholds, max_processes, budget))
-        pairing = gate.Pairing([(gate.Side(one, one.cases[0]), gate.Side(one, one.cases[1])) for one in records])  # type: ignore[arg-type]
+        pairing = pair_measured(records)
     outcome = gate.judge(pairing, thresholds)
     if json:
         verdicts.print_json(outcome)

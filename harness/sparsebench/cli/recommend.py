@@ -15,8 +15,8 @@ from sparsebench.cli.results import Results
 from sparsebench.common.errors import InputError
 
 if TYPE_CHECKING:
-    from sparsebench.common.records import Record
-    from sparsebench.results.analysis.recommend import Option, Recommendation
+    from sparsebench.results.analysis.recommend import Exclusion, Option, Recommendation
+    from sparsebench.results.tiled_records import AnyRecord
 
 EXIT_CODES = {"none fits": 1, "cannot tell": 3}
 
@@ -74,8 +74,7 @@ def recommend(
     for name, value in asdict(limits).items():
         if value is not None and not math.isfinite(value):
             raise InputError(f"--{name.replace('_', '-')} is {value}; give a number, or leave the flag out")
-    if not (records := store.load_current(store.own_paths(results))):
-        raise store.all_damaged(results)
+    records = store.load_current(results)
     if not workload:  # a deployment's limits are not meant for a training step, unless it is asked for by name
         records = [record for record in records if not record.workload.training] or records
     found = choosing.recommend(_narrowed(records, target, workload, precision), limits)
@@ -90,10 +89,11 @@ def recommend(
     raise typer.Exit(min((EXIT_CODES[one.outcome] for one in found if one.outcome in EXIT_CODES), default=0))
 
 
-def _narrowed(records: list[Record], *wanted: list[str] | None) -> list[Record]:
+def _narrowed(records: list[AnyRecord], *wanted: list[str] | None) -> list[AnyRecord]:
     """By target, workload and precision. A sweep counts only where its workload was not also run as it is."""
+    from sparsebench.common.records import Record
 
-    def names(record: Record) -> tuple[str, str, str]:
+    def names(record: AnyRecord) -> tuple[str, str, str]:
         return record.target, record.workload.name, record.precision
 
     for index, (flag, values) in enumerate(zip(("target", "workload", "precision"), wanted, strict=True)):
@@ -101,7 +101,7 @@ def _narrowed(records: list[Record], *wanted: list[str] | None) -> list[Record]:
         if absent := [value for value in values or [] if value not in held]:
             raise InputError(f"no result matches --{flag} {absent[0]}; choose among {', '.join(held)}, or run it first")
         records = [record for record in records if not values or names(record)[index] in values]
-    unswept = {names(record) for record in records if not record.sweep}
+    unswept = {names(record) for record in records if isinstance(record, Record) and not record.sweep}
     return [record for record in records if not record.sweep or names(record) not in unswept]
 
 
@@ -110,8 +110,13 @@ def _lines(one: Recommendation, percentile: int) -> list[str]:
 
     names = listed([_name(option) for option in one.best])
     headlines = {"choice": f"use {names}", "tie": f"tie between {names}"}
-    basis = [one.hardware, "/".join(one.precisions), counted(one.threads, "thread"), f"batch {one.batch}"]
-    basis += [f"{counted(one.frames, 'frame')} of about {one.voxels:,} voxels", *one.labels]
+    if one.map:
+        subject = (
+            f"the map {one.map.name} of {one.map.points:,} points, voxels {one.voxel_m:g} m, halo {one.halo_m:g} m"
+        )
+    else:
+        subject = f"batch {one.batch}, {counted(one.frames or 0, 'frame')} of about {one.voxels:,} voxels"
+    basis = [one.hardware, "/".join(one.precisions), counted(one.threads, "thread"), subject, *one.labels]
     lines = [f"{one.workload} on {one.target}: {headlines.get(one.outcome, one.outcome)}", f"  ({', '.join(basis)})"]
     for option in one.best:
         lines += [f"  {_figures(option, percentile)}", *_settings(option)]
@@ -125,7 +130,7 @@ def _lines(one: Recommendation, percentile: int) -> list[str]:
         lines.append(f"  runner-up: {_figures(one.runner_up, percentile)}")
     lines += [f"  slower: {_figures(option, percentile)}" for option in one.slower]
     for out in one.excluded:
-        lines.append(f"  excluded: {out.engine} in {out.precision}: {' '.join('; '.join(out.reasons).split())}")
+        lines.append(f"  excluded: {out.engine} {_variant(out)}: {' '.join('; '.join(out.reasons).split())}")
     return lines + [f"  note: {note}" for note in one.notes]
 
 
@@ -140,7 +145,11 @@ def _name(option: Option) -> str:
 
     version = f" {option.version}" if option.version and "@" not in option.engine else ""
     own = f" ({OWN})" if option.own else ""
-    return f"{option.engine}{version}{own} in {option.precision}"
+    return f"{option.engine}{version}{own} {_variant(option)}"
+
+
+def _variant(one: Option | Exclusion) -> str:
+    return f"in {one.precision} with tiles of {one.tile_m:g} m" if one.tile_m else f"in {one.precision}"
 
 
 def _figures(option: Option, percentile: int) -> str:
@@ -150,6 +159,8 @@ def _figures(option: Option, percentile: int) -> str:
     source = f"a sustained run of {option.samples} frames" if option.sustained else f"{option.samples} passes"
     time = f"{number(option.frame_ms)} ms" if option.frame_ms else "unknown"
     facts = [f"p{percentile} {time} and {number(option.fps)} fps from points to outputs, over {source}"]
+    if option.points_per_s:
+        facts = [f"{number(option.points_per_s)} points a second"]
     if option.memory_mb is not None:
         facts.append(f"{number(option.memory_mb)} MB in all")
     if option.energy_mj is not None:

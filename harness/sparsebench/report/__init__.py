@@ -11,6 +11,8 @@ from pathlib import Path
 
 from sparsebench.cache.locations import PACKAGE, REPORTS, RESULTS
 from sparsebench.common.errors import InputError
+from sparsebench.common.files import whole_file
+from sparsebench.results import store
 
 PAGE, TWIN, FIGURES, STAMP = "index.html", "report.md", "figures", ".rendered.json"
 SOURCES = ("report/**/*.py", "report/templates/*", "results/**/*.py", "common/records.py")
@@ -19,7 +21,7 @@ SOURCES = ("report/**/*.py", "report/templates/*", "results/**/*.py", "common/re
 def is_current() -> bool:
     stamp, files = _last_rendering(REPORTS)
     try:
-        return stamp == _stamp(_paths(RESULTS), None) and all((REPORTS / name).is_file() for name in files)
+        return stamp == _stamp(store.own_paths(RESULTS), None) and all((REPORTS / name).is_file() for name in files)
     except InputError:  # there are no results
         return False
 
@@ -30,7 +32,6 @@ def ensure() -> Path:
 
 
 def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None = None) -> Path:
-    from sparsebench.common.files import whole_file
     from sparsebench.report.pages import files_of
     from sparsebench.report.study import read_study
 
@@ -38,7 +39,7 @@ def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None
         with whole_file(output / name) as file:
             file.write(content)
 
-    paths = _paths(results)
+    paths = store.own_paths(results)
     stamp = _stamp(paths, baseline)
     files = files_of(read_study(results, paths, baseline))
     _, earlier = _last_rendering(output)
@@ -51,12 +52,6 @@ def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None
             path.unlink()
     write(STAMP, json.dumps({"stamp": stamp, "files": sorted(files)}).encode())
     return output / PAGE
-
-
-def _paths(results: Path) -> list[Path]:
-    from sparsebench.results import store
-
-    return store.own_paths(results, (store.FRAMES, store.TILED))
 
 
 def _stamp(records: list[Path], baseline: str | None) -> str:

@@ -6,14 +6,14 @@ from collections import Counter
 from dataclasses import replace
 
 from sparsebench.common.records import Record
-from sparsebench.report.content import MOST_PANELS, Answer, Verdict
+from sparsebench.report.content import MOST_PANELS, Answer, MachineAnswers
 from sparsebench.report.formatting import number
 from sparsebench.report.sections.scaling import axis_name, curves
+from sparsebench.report.sections.time_spent import stage_times
 from sparsebench.report.study import Study
-from sparsebench.results.analysis.caveats import OWN, bounds, counted, engine_label, hardware, labels, listed, warnings
-from sparsebench.results.analysis.results import speedup
-from sparsebench.results.analysis.stages import stage_times
-from sparsebench.results.analysis.standings import Passed, grouped, leaders, machine
+from sparsebench.results.analysis.caveats import OWN, bounds, counted, engine_label, labels, listed, warnings
+from sparsebench.results.analysis.questions import grouped, machine, typical_voxels
+from sparsebench.results.analysis.standings import Ranked, leaders, speedup
 
 CLEAR_LEAD = 1.1  # stages are timed less often than whole passes, and cannot explain a smaller one
 FAILURES = {
@@ -36,24 +36,26 @@ def overview(study: Study) -> list[str]:
         lines.append(f"{OWN} engine ({', '.join(own)}) is timed and checked like any other.")
     if study.left_out:
         lines.append(f"{counted(study.left_out, 'older result')} left out for length; sparsebench export lists all.")
-    if len(study.unswept) > MOST_PANELS:
+    if len(study.as_configured) > MOST_PANELS:
         lines.append(f"Figures and layer tables show the {MOST_PANELS} most recent results.")
     return lines
 
 
-def verdicts(study: Study) -> list[Verdict]:
+def by_machine(study: Study) -> list[MachineAnswers]:
     found = []
     for records in grouped(study.records, machine):
         single = [record for record in records if not record.sweep]
-        answers = [_answer(study, record) for record in single] + [_swept(study, curve) for curve in curves(records)]
+        answers = [_answer(study, record) for record in single] + [
+            _parameter_sweep(study, curve) for curve in curves(records)
+        ]
         summary = _tally(study, single) + _regressions(study, records)
         shared = [line for line in answers[0].warnings if all(line in answer.warnings for answer in answers)]
         answers = [replace(one, warnings=[line for line in one.warnings if line not in shared]) for one in answers]
-        found.append(Verdict(f"{records[0].target}: {hardware(records[0])}", summary, shared, answers))
+        found.append(MachineAnswers(f"{records[0].target}: {records[0].host.hardware.name}", summary, shared, answers))
     return found
 
 
-def _outcome(ranked: list[Passed]) -> str:
+def _outcome(ranked: list[Ranked]) -> str:
     names = [one.case.engine for one in leaders(ranked)]
     if len(names) != 1:
         return f"{listed(sorted(names))} tie" if names else "no engine passed"
@@ -75,10 +77,10 @@ def _regressions(study: Study, records: list[Record]) -> list[str]:
 
 
 def _answer(study: Study, record: Record) -> Answer:
-    ranked, frames = study.rankings[record.id], record.input.frames
-    basis = [f"{counted(len(frames), 'frame')} of about {frames[record.input.typical_frame].voxels:,} voxels"]
+    ranked = study.rankings[record.id]
+    basis = [f"{counted(len(record.input.frames), 'frame')} of about {typical_voxels(record):,} voxels"]
     if ranked:
-        passes, processes = counted(ranked[0].figures.passes, "pass"), counted(len(ranked[0].case.processes), "process")
+        passes, processes = counted(ranked[0].passes, "pass"), counted(len(ranked[0].case.processes), "process")
         basis.append(f"{passes} in {processes}")
     return Answer(
         subject=study.names[record.id],
@@ -90,13 +92,13 @@ def _answer(study: Study, record: Record) -> Answer:
     )
 
 
-def _sentence(record: Record, ranked: list[Passed]) -> str:
+def _sentence(record: Record, ranked: list[Ranked]) -> str:
     if not ranked:
         return "No engine passed, so there is no speed to show."
     front = leaders(ranked)
     names = listed([engine_label(one.case) for one in front])
     unit = "step" if record.workload.training else "frame"
-    times = f"{listed([number(one.figures.latency_ms.estimate) for one in front])} ms a {unit}"
+    times = f"{listed([number(one.latency_ms.estimate) for one in front])} ms a {unit}"
     if len(record.cases) == 1:
         return f"{names} passed and takes {times}. No other engine was measured with it."
     if len(ranked) == 1:
@@ -109,14 +111,14 @@ def _sentence(record: Record, ranked: list[Passed]) -> str:
     return f"{names} is fastest, at {times}: {lead}.{_cause(best, second) if ratio.estimate > CLEAR_LEAD else ''}"
 
 
-def _best_other(ranked: list[Passed]) -> str:
+def _best_other(ranked: list[Ranked]) -> str:
     others = [one for one in ranked if not one.case.own]
     if len(others) < 2 or not ranked[0].case.own:
         return ""
-    return f" Of the other engines, {_outcome(others)}, at {number(others[0].figures.latency_ms.estimate)} ms."
+    return f" Of the other engines, {_outcome(others)}, at {number(others[0].latency_ms.estimate)} ms."
 
 
-def _cause(best: Passed, second: Passed) -> str:
+def _cause(best: Ranked, second: Ranked) -> str:
     ours, theirs = stage_times(best), stage_times(second)
     gains = {stage: b - a for stage in ours if (a := ours[stage]) is not None and (b := theirs[stage]) is not None}
     stage = max(gains, key=lambda stage: gains[stage])
@@ -133,7 +135,7 @@ def _failures(records: list[Record]) -> list[str]:
     ]
 
 
-def _swept(study: Study, curve: list[Record]) -> Answer:
+def _parameter_sweep(study: Study, curve: list[Record]) -> Answer:
     stretches = [
         f"{_outcome(study.rankings[records[0].id])} at {listed([f'{r.sweep[1]:.10g}' for r in records if r.sweep])}"
         for records in grouped(curve, lambda record: _outcome(study.rankings[record.id]))

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from sparsebench.common.intervals import Interval
 from sparsebench.report.formatting import number
 from sparsebench.results.analysis.caveats import bounds
-from sparsebench.results.analysis.stats import Interval
 
 Tone = Literal["", "good", "bad", "quiet"]
 MOST_PANELS = 24
@@ -16,7 +16,9 @@ RING = "h"  # the one marker that is drawn hollow
 
 
 @dataclass(frozen=True)
-class Look:
+class Swatch:
+    """How a chart draws one engine or stage."""
+
     colour: str
     marker: str = "s"
 
@@ -26,7 +28,7 @@ class Cell:
     text: str
     value: float | None = None  # what a number sorts by
     tone: Tone = ""
-    look: Look | None = None
+    swatch: Swatch | None = None
 
 
 MISSING = Cell("-", tone="quiet")
@@ -44,16 +46,16 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        return [any(cell.value is not None for cell in column) for column in zip(*self.rows, strict=True)]
+        return [any(one.value is not None for one in column) for column in zip(*self.rows, strict=True)]
 
 
 @dataclass(frozen=True)
 class Bar:
     label: str
     text: str
-    parts: Sequence[tuple[float, Look]] = ()  # none for an engine that has no result
+    parts: Sequence[tuple[float, Swatch]] = ()  # none for an engine that has no result
     interval: Interval | None = None
-    tails: Sequence[tuple[float, Look]] = ()
+    tails: Sequence[tuple[float, Swatch]] = ()
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Bars:
 
 @dataclass(frozen=True)
 class Series:
-    look: Look
+    swatch: Swatch
     points: Sequence[tuple[float, float]]  # a y that is NaN breaks the line
     style: Literal["line", "dots", "steps", "rings"] = "line"
     intervals: Sequence[tuple[float, Interval]] = ()
@@ -96,7 +98,7 @@ class Chart:
     name: str  # of its files
     caption: str
     panels: Sequence[Panel]
-    legend: Mapping[str, Look]
+    legend: Mapping[str, Swatch]
     origin: str = ""  # where it was measured, if not where the latencies were
 
 
@@ -127,7 +129,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class MachineAnswers:
     """The answers for one target on one kind of machine."""
 
     title: str
@@ -138,13 +140,13 @@ class Verdict:
 
 def table(title: str, rows: Iterable[Row], note: str = "", folded: bool = False) -> Table:
     """A column that holds nothing is left out."""
-    cells = [{header: _cell(value) for header, value in row.items()} for row in rows]
+    cells = [{header: as_cell(value) for header, value in row.items()} for row in rows]
     every = dict.fromkeys(header for row in cells for header in row)
     headers = [header for header in every if any(row.get(header, MISSING) is not MISSING for row in cells)]
     return Table(title, headers, [[row.get(header, MISSING) for header in headers] for row in cells], note, folded)
 
 
-def _cell(value: Cell | str | float | None) -> Cell:
+def as_cell(value: Cell | str | float | None) -> Cell:
     if value is None or value == "":
         return MISSING
     if isinstance(value, Cell):
@@ -157,10 +159,13 @@ def _cell(value: Cell | str | float | None) -> Cell:
 def section(title: str, introduction: str, *blocks: Block) -> Section:
     """Without the blocks that hold no data."""
 
-    def held(block: Block) -> Sequence[object]:
-        return block.rows if isinstance(block, Table) else block.panels if isinstance(block, Chart) else block.lines
+    return Section(title, introduction, [_shortened(block) for block in blocks if _holds_data(block)])
 
-    return Section(title, introduction, [_shortened(block) for block in blocks if held(block)])
+
+def _holds_data(block: Block) -> bool:
+    if isinstance(block, Table):
+        return bool(block.rows)
+    return bool(block.panels if isinstance(block, Chart) else block.lines)
 
 
 def _shortened(block: Block) -> Block:
@@ -170,8 +175,12 @@ def _shortened(block: Block) -> Block:
     return replace(block, caption=caption, panels=block.panels[-MOST_PANELS:])
 
 
-def span(interval: Interval) -> str:
-    return f"{number(interval.low)} to {number(interval.high)}"
+def cell(value: float | None, form: str) -> Cell | None:
+    return None if value is None else Cell(format(value, form), value)
+
+
+def range_cell(low: float, high: float) -> Cell:
+    return Cell(f"{number(low)} to {number(high)}", low)
 
 
 def ratio_cell(ratio: Interval) -> Cell:

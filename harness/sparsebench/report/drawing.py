@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from sparsebench.report.content import RING, Bars, Chart, Look, Panel, Picture, Plot
+from sparsebench.report.content import RING, Bars, Chart, Picture, Plot, Swatch
 
 # In inches. A cell is as wide as a phone's screen. Margins are fixed: a layout engine would double the time.
 WIDTH, PLOT_HEIGHT, BAR_HEIGHT, LINE_HEIGHT, MARGIN = 3.8, 2.3, 0.4, 0.17, 0.12
@@ -77,9 +77,14 @@ def _sheet(chart: Chart, origin: str) -> Sheet:
         left, below, right = (0.55, 0.52, 0.15) if isinstance(panel, Plot) else (0, 0.2, 0)
         box = x + left, top - cell_height + below, WIDTH - 2 * MARGIN - left - right, cell_height - heading - below
         axes = figure.add_axes((box[0] / width, box[1] / height, box[2] / width, box[3] / height))
-        _panel(axes, panel, box[3])
+        if isinstance(panel, Bars):
+            _bars(axes, panel, box[3])
+        elif isinstance(panel, Plot):
+            _plot(axes, panel)
+        else:
+            _picture(axes, panel)
     if chart.legend:
-        handles = [Line2D([], [], ls="", **_marker(look)) for look in chart.legend.values()]
+        handles = [Line2D([], [], ls="", **_marker(swatch)) for swatch in chart.legend.values()]
         names = [_shortened(name, TITLE_CHARACTERS) for name in chart.legend]
         corner = MARGIN / 2 / width, (footer_height + MARGIN / 2) / height
         figure.legend(handles, names, loc=corner, ncols=across, frameon=False, handletextpad=0.1, borderpad=0)
@@ -88,15 +93,6 @@ def _sheet(chart: Chart, origin: str) -> Sheet:
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     figure.savefig(png, format="png", dpi=150, pil_kwargs={"compress_level": 2})
     return Sheet(svg.getvalue(), png.getvalue(), columns, cell_height, height)
-
-
-def _panel(axes: Axes, panel: Panel, height: float) -> None:
-    if isinstance(panel, Bars):
-        _bars(axes, panel, height)
-    elif isinstance(panel, Plot):
-        _plot(axes, panel)
-    else:
-        _picture(axes, panel)
 
 
 def _bars(axes: Axes, panel: Bars, height: float) -> None:
@@ -114,30 +110,33 @@ def _bars(axes: Axes, panel: Bars, height: float) -> None:
         colour, y, start = INK if bar.parts else QUIET, row + 0.7, 0.0
         axes.text(0, row + 0.42, _shortened(bar.label, BAR_CHARACTERS - len(bar.text)), color=colour)
         axes.text(reach, row + 0.42, bar.text, ha="right", color=colour)
-        axes.fill([0, reach, reach, 0], [y - 0.17] * 2 + [y + 0.17] * 2, color="#f3f5f7", lw=0)
-        for value, look in bar.parts:
+        corners = [y - 0.17, y - 0.17, y + 0.17, y + 0.17]
+        axes.fill([0, reach, reach, 0], corners, color="#f3f5f7", lw=0)
+        for value, swatch in bar.parts:
             end = start + value
-            axes.fill([start, end, end, start], [y - 0.17] * 2 + [y + 0.17] * 2, color=look.colour, lw=0)
+            axes.fill([start, end, end, start], corners, color=swatch.colour, lw=0)
             start = end
         if bar.interval:
             axes.plot([bar.interval.low, bar.interval.high], [y, y], color=INK, lw=1, marker="|", ms=5)
-        for value, look in bar.tails:
-            axes.plot([value], [y], ms=4.5, mec="white", mew=0.5, **_marker(look))
+        for value, swatch in bar.tails:
+            axes.plot([value], [y], ms=4.5, mec="white", mew=0.5, **_marker(swatch))
 
 
 def _plot(axes: Axes, panel: Plot) -> None:
     for series in panel.series:
         x, y = zip(*series.points, strict=True)
         if series.style == "rings":
-            axes.plot(x, y, ls="", ms=12, mew=1.2, **_marker(series.look))
+            axes.plot(x, y, ls="", ms=12, mew=1.2, **_marker(series.swatch))
         elif series.style == "steps":
-            axes.plot(x, y, color=series.look.colour, lw=1.2, drawstyle="steps-mid", marker="o" if len(x) == 1 else "")
+            axes.plot(
+                x, y, color=series.swatch.colour, lw=1.2, drawstyle="steps-mid", marker="o" if len(x) == 1 else ""
+            )
         else:
             size = 7 if series.style == "dots" else 4.5 if len(x) < CROWDED else 0
-            axes.plot(x, y, ls="-" if series.style == "line" else "", lw=1.2, ms=size, **_marker(series.look))
+            axes.plot(x, y, ls="-" if series.style == "line" else "", lw=1.2, ms=size, **_marker(series.swatch))
         if series.intervals:
             at, low, high = zip(*((x, one.low, one.high) for x, one in series.intervals), strict=True)
-            axes.vlines(at, low, high, color=series.look.colour, lw=1, alpha=0.6)
+            axes.vlines(at, low, high, color=series.swatch.colour, lw=1, alpha=0.6)
     values = [y for series in panel.series for _, y in series.points if not math.isnan(y)]
     if panel.logarithmic:
         axes.set(xscale="log", yscale="log", ylim=(min(values) / 1.6, max(values) * 1.6))
@@ -168,8 +167,9 @@ def _picture(axes: Axes, panel: Picture) -> None:
     axes.text(0, -0.01, panel.text, transform=axes.transAxes, va="top", color=QUIET)
 
 
-def _marker(look: Look) -> dict[str, Any]:
-    return {"marker": look.marker, "color": look.colour, "fillstyle": "none" if look.marker == RING else "full"}
+def _marker(swatch: Swatch) -> dict[str, Any]:
+    """Keywords for matplotlib."""
+    return {"marker": swatch.marker, "color": swatch.colour, "fillstyle": "none" if swatch.marker == RING else "full"}
 
 
 def _tick(value: float, _: object) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from sparsebench.results.analysis.questions import Item, grouped
 
 
 def escape(text: object) -> str:
@@ -30,3 +32,14 @@ def workload_name(label: str, precision: str) -> str:
 
 def at_most(count: int, items: list[str]) -> list[str]:
     return [*items[:count], f"and {len(items) - count:,} more"] if len(items) > count else items
+
+
+def told_apart(items: Sequence[Item], names: Iterable[str], distinctions: Iterable[Callable[[Item], str]]) -> list[str]:
+    """The items' names, each lengthened by just those distinctions in which its namesakes differ."""
+    found = list(names)
+    for distinction in distinctions:
+        for namesakes in grouped(range(len(items)), lambda index: found[index]):
+            if len({distinction(items[index]) for index in namesakes}) > 1:
+                for index in namesakes:
+                    found[index] += f", {distinction(items[index])}"
+    return found

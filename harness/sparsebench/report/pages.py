@@ -10,12 +10,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sparsebench.common.terminal import plain
 from sparsebench.report import FIGURES, PAGE, TWIN, drawing
-from sparsebench.report.answers import overview, verdicts
+from sparsebench.report.answers import by_machine, overview
 from sparsebench.report.content import Chart, Table
 from sparsebench.report.formatting import escape
 from sparsebench.report.sections import SECTIONS
 from sparsebench.report.study import Study
-from sparsebench.results.analysis.caveats import hardware, labels
+from sparsebench.results.analysis.caveats import labels
 
 SYMBOLS = {"o": "●", "s": "■", "D": "◆", "^": "▲", "v": "▼", "P": "✚", "X": "✖", "h": "○"}
 
@@ -28,7 +28,7 @@ def files_of(study: Study) -> dict[str, bytes]:
     sheets = {chart.name: drawing.draw(chart, chart.origin or origin) for chart in charts}
     content = {
         "overview": overview(study) if study.records else [],
-        "verdicts": verdicts(study),
+        "machines": by_machine(study),
         "sections": sections,
         "sheets": sheets,
     }
@@ -41,7 +41,7 @@ def files_of(study: Study) -> dict[str, bytes]:
 
 def _origin(study: Study) -> str:
     """For a figure that is shown apart from the report."""
-    machines = dict.fromkeys(f"{hardware(record)}, {record.precision}" for record in study.records)
+    machines = dict.fromkeys(f"{record.host.hardware.name}, {record.precision}" for record in study.records)
     caveats = Counter(label for record in study.records for label in labels(record))
     notes = [f"{label} in part" if count < len(study.records) else label for label, count in caveats.items()]
     return f"Measured on {'; '.join([*machines, *notes])}."

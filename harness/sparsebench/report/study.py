@@ -1,4 +1,4 @@
-"""The records that a report shows, with one name for each and one look for each engine."""
+"""The records that a report shows, with one name for each and one swatch for each engine."""
 
 from __future__ import annotations
 
@@ -8,26 +8,29 @@ from pathlib import Path
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Case, LayerFacts, Record
-from sparsebench.report.content import MOST_PANELS, Cell, Look, Row
+from sparsebench.report.content import MOST_PANELS, Bar, Cell, Row, Swatch
+from sparsebench.report.formatting import number, told_apart
 from sparsebench.results import store
-from sparsebench.results.analysis.caveats import counted, hardware
+from sparsebench.results.analysis.caveats import counted
 from sparsebench.results.analysis.history import History, histories
-from sparsebench.results.analysis.newest import current, newest_of_each, oldest_first
-from sparsebench.results.analysis.results import label
-from sparsebench.results.analysis.standings import Passed, grouped, question, ranking
-from sparsebench.results.tiled_records import TiledRecord
+from sparsebench.results.analysis.newest import current, oldest_first
+from sparsebench.results.analysis.questions import label, question, typical_voxels
+from sparsebench.results.analysis.results import Result
+from sparsebench.results.analysis.standings import Ranked, ranking
+from sparsebench.results.tiled_records import AnyRecord, TiledRecord
 
 MOST_RECORDS = 300
 # Okabe and Ito's palette, then some of Tol's muted one. Markers differ too, and repeat at another period.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#000000")
 MARKERS = "osD^vPX"
+TAILS = {"p90": Swatch("#1c2430", "o"), "p99": Swatch("#1c2430", "D")}
 DISTINCTIONS: tuple[Callable[[Record], str], ...] = (
-    hardware,
+    lambda record: record.host.hardware.name,
     lambda record: counted(record.threads, "thread"),
     lambda record: f"batch {record.batch}",
     lambda record: record.workload.weights or "untrained",
     lambda record: "simulated" if record.input.simulated else Path(record.input.frames[0].samples[0]).name,
-    lambda record: counted(record.input.frames[record.input.typical_frame].voxels, "voxel"),
+    lambda record: counted(typical_voxels(record), "voxel"),
     lambda record: record.command.removeprefix("sparsebench ").partition(" ")[0],
     lambda record: f"{record.created:%Y-%m-%d %H:%M}",
     lambda record: record.id,
@@ -38,75 +41,83 @@ DISTINCTIONS: tuple[Callable[[Record], str], ...] = (
 class Study:
     left_out: int  # current, but beyond MOST_RECORDS
     records: list[Record]
-    maps: list[TiledRecord]
+    tiled: list[TiledRecord]
     histories: list[History]
     baseline: str | None
-    rankings: dict[str, list[Passed]]  # by record id, as are names
+    rankings: dict[str, list[Ranked]]  # by record id, as are names
     names: dict[str, str]
-    looks: dict[str, Look]
+    swatches: dict[str, Swatch]
 
     @property
-    def unswept(self) -> list[Record]:
+    def as_configured(self) -> list[Record]:
+        """Those that belong to no parameter sweep."""
         return [record for record in self.records if not record.sweep]
 
     @property
     def charted(self) -> list[Record]:
         """The records that get a panel of their own."""
-        recent = {record.id for record in oldest_first(self.unswept)[-MOST_PANELS:]}
-        return [record for record in self.unswept if record.id in recent]
+        recent = {record.id for record in oldest_first(self.as_configured)[-MOST_PANELS:]}
+        return [record for record in self.as_configured if record.id in recent]
 
     @property
-    def passed(self) -> list[Passed]:
+    def passed(self) -> list[Ranked]:
         return [one for record in self.records for one in self.rankings[record.id]]
 
     def engine(self, name: str) -> Cell:
-        return Cell(name, look=self.looks[name])
+        return Cell(name, swatch=self.swatches[name])
 
-    def row(self, record: Record, case: Case) -> Row:
+    def row(self, result: Result) -> Row:
         """The columns that begin most tables."""
-        return {"Workload": self.names[record.id], "Engine": self.engine(case.engine)}
+        return {"Workload": self.names[result.record.id], "Engine": self.engine(result.case.engine)}
 
-    def legend(self, records: Iterable[Record]) -> dict[str, Look]:
-        return {c.engine: self.looks[c.engine] for record in records for c in record.cases if c.status == "ok"}
+    def bar(self, record: Record, case: Case, label: str) -> Bar:
+        """Its latency, or else its status."""
+        one = next((one for one in self.rankings[record.id] if one.case is case), None)
+        if one is None:
+            return Bar(label, case.status.replace("_", " "))
+        median_ms = one.latency_ms.estimate
+        tails = [(ms, swatch) for ms, swatch in zip((one.p90_ms, one.p99_ms), TAILS.values(), strict=True) if ms]
+        return Bar(label, f"{number(median_ms)} ms", [(median_ms, self.swatches[case.engine])], one.latency_ms, tails)
+
+    def legend(self, records: Iterable[Record]) -> dict[str, Swatch]:
+        return {c.engine: self.swatches[c.engine] for record in records for c in record.cases if c.status == "ok"}
 
 
 def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
-    map_paths = {path for path in paths if path.suffix == store.TILED}
     networks: dict[str, list[LayerFacts]] = {}
-    outlines = {
-        one.id: (path, _outline(one, networks)) for path in paths if path not in map_paths for one in store.load([path])
-    }
-    maps = newest_of_each(store.load_as(TiledRecord, map_paths), lambda one: (one.setting(), one.tile_m))[
-        -MOST_RECORDS:
-    ]
-    if not outlines and not maps:
-        raise store.all_damaged(root)
-    everything = oldest_first(record for _, record in outlines.values())
+    outlines = {path: _outline(record, networks) for path in paths for record in store.load([path])}
+    once_each = store.unless_all_damaged(list({record.id: record for record in outlines.values()}.values()), root)
+    everything = oldest_first(record for record in once_each if isinstance(record, Record))
+    tiled = current(record for record in once_each if isinstance(record, TiledRecord))[-MOST_RECORDS:]
     latest = current(everything)
-    records = store.load(outlines[record.id][0] for record in latest[-MOST_RECORDS:])
-    records.sort(key=lambda one: (one.target, hardware(one), one.workload.name, one.sweep or ("", 0), one.precision))
+    shown = {record.id for record in latest[-MOST_RECORDS:]}
+    whole = store.load(path for path, record in outlines.items() if record.id in shown)
+    records = [record for record in whole if isinstance(record, Record)]
+    records.sort(key=lambda r: (r.target, r.host.hardware.name, r.workload.name, r.sweep or ("", 0), r.precision))
     engines = dict.fromkeys(case.engine for record in records for case in record.cases)
     if baseline is not None and baseline not in engines:
         raise InputError(f"--baseline {baseline} is not in the newest results; choose one of {', '.join(engines)}")
     # By first appearance, so that a later run does not recolour the engines; those still shown choose first.
     seen = dict.fromkeys(case.engine for record in everything for case in record.cases)
     order = sorted(seen, key=lambda engine: engine not in engines)
-    order = list(dict.fromkeys([*order, *(case.engine for record in maps for case in record.cases)]))
+    order = list(dict.fromkeys([*order, *(case.engine for record in tiled for case in record.cases)]))
     asked = set(map(question, records))
     return Study(
         left_out=len(latest) - len(records),
         records=records,
-        maps=sorted(maps, key=lambda one: (one.target, one.workload.name, one.map.points, one.voxel_m, one.tile_m)),
+        tiled=sorted(tiled, key=lambda one: (one.target, one.workload.name, one.map.points, one.voxel_m, one.tile_m)),
         histories=histories(record for record in everything if question(record) in asked),
         baseline=baseline,
         rankings={record.id: ranking(record, baseline) for record in records},
         names=_names(records),
-        looks={name: Look(COLOURS[i % len(COLOURS)], MARKERS[i % len(MARKERS)]) for i, name in enumerate(order)},
+        swatches={name: Swatch(COLOURS[i % len(COLOURS)], MARKERS[i % len(MARKERS)]) for i, name in enumerate(order)},
     )
 
 
-def _outline(record: Record, networks: dict[str, list[LayerFacts]]) -> Record:
+def _outline(record: AnyRecord, networks: dict[str, list[LayerFacts]]) -> AnyRecord:
     """Without the detail that history does not need, and with equal layers shared: a long one would take gigabytes."""
+    if isinstance(record, TiledRecord):
+        return record
     record.input.top_down = []
     record.layers = networks.setdefault(repr(record.layers), record.layers)
     for case in record.cases:
@@ -118,13 +129,7 @@ def _outline(record: Record, networks: dict[str, list[LayerFacts]]) -> Record:
 def _names(records: list[Record]) -> dict[str, str]:
     """As short as tells the records apart."""
     targets, precisions = {record.target for record in records}, {record.precision for record in records}
-    names = {}
-    for one in records:
-        names[one.id] = f"{label(one)} {one.precision}" if len(precisions) > 1 else label(one)
-        if len(targets) > 1:
-            names[one.id] += f" on {one.target}"
-    for distinction in DISTINCTIONS:
-        for namesakes in grouped(records, lambda record: names[record.id]):
-            if len(set(map(distinction, namesakes))) > 1:
-                names.update({record.id: f"{names[record.id]}, {distinction(record)}" for record in namesakes})
-    return names
+    names = [f"{label(record)} {record.precision}" if len(precisions) > 1 else label(record) for record in records]
+    if len(targets) > 1:
+        names = [f"{name} on {record.target}" for name, record in zip(names, records, strict=True)]
+    return {record.id: name for record, name in zip(records, told_apart(records, names, DISTINCTIONS), strict=True)}

@@ -9,101 +9,119 @@ from typing import TextIO
 import numpy as np
 
 from sparsebench import __version__
+from sparsebench.common.errors import InputError
 from sparsebench.common.records import Record
-from sparsebench.results.analysis.caveats import hardware
 from sparsebench.results.analysis.newest import newest_results
-from sparsebench.results.analysis.results import Result, label, latencies, results, swept
-from sparsebench.results.analysis.stages import voxelise_ms
+from sparsebench.results.analysis.questions import label, swept_parameter, typical_voxels
+from sparsebench.results.analysis.results import FrameResult, Result, TiledResult, frame_results, latencies, voxelise_ms
+from sparsebench.results.analysis.standings import Ranked, ranking, with_ranks
+from sparsebench.results.tiled_records import AnyRecord
 
 TASK_SCORES = ("label_agreement", "miou", "descriptor_cosine", "neighbour_agreement", "recall_at_1", "box_agreement")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def row(result: Result) -> dict[str, object]:
-    record, case, figures = result.record, result.case, result.figures
-    memory, sustained = (case.memory, case.sustained) if figures else (None, None)
+    """The same columns for every result. What its kind of job does not measure is None."""
+    record, case = result.record, result.case
+    frames = result if isinstance(result, FrameResult) else None
+    tiled = result if isinstance(result, TiledResult) else None
+    ranked = result if isinstance(result, Ranked) else None
+    memory, sustained = (ranked.case.memory, ranked.case.sustained) if ranked else (None, None)
+    tiled_memory = tiled.case.memory if tiled else None
+    telemetry = frames.case.telemetry if frames else None
+    waiting_share = frames.case.waiting_share if frames else None
     return {
         "workload": record.workload.name,
         "engine": case.engine,
         "status": case.status,
-        "latency_ms": figures and figures.latency_ms.estimate,
-        "kernel_map_ms": figures and figures.kernel_map_ms,
-        "peak_memory_mb": figures and figures.peak_memory_mb,
+        "latency_ms": ranked and ranked.latency_ms.estimate,
+        "kernel_map_ms": ranked and ranked.kernel_map_ms,
+        "peak_memory_mb": memory and memory.peak_mb,
         "parity_rel_l2": case.parity and case.parity.rel_l2,
         "parity_worst_row": case.parity and case.parity.worst_row,
         "parity_gradient": case.parity and case.parity.gradient,
-        "latency_low_ms": figures and figures.latency_ms.low,
-        "latency_high_ms": figures and figures.latency_ms.high,
-        "p90_ms": figures and figures.p90_ms,
-        "p99_ms": figures and figures.p99_ms,
-        "rank": figures and figures.rank,
-        "speedup": figures and figures.speedup.estimate,
-        "speedup_low": figures and figures.speedup.low,
-        "speedup_high": figures and figures.speedup.high,
-        "baseline": figures and figures.baseline,
-        "passes": figures and figures.passes,
-        "processes": len(case.processes),
-        "first_call_ms": figures and figures.first_call_ms,
-        "tuning_ms": figures and figures.tuning_ms,
-        "voxelise_ms": voxelise_ms(record),
-        "kernel_maps": case.kernel_maps,
+        "latency_low_ms": ranked and ranked.latency_ms.low,
+        "latency_high_ms": ranked and ranked.latency_ms.high,
+        "p90_ms": ranked and ranked.p90_ms,
+        "p99_ms": ranked and ranked.p99_ms,
+        "rank": ranked and ranked.rank,
+        "speedup": ranked and ranked.speedup.estimate,
+        "speedup_low": ranked and ranked.speedup.low,
+        "speedup_high": ranked and ranked.speedup.high,
+        "baseline": ranked and ranked.baseline,
+        "passes": ranked and ranked.passes,
+        "processes": frames and len(frames.case.processes),
+        "first_call_ms": ranked and ranked.first_call_ms,
+        "tuning_ms": ranked and ranked.tuning_ms,
+        "voxelise_ms": frames and voxelise_ms(frames.record),
+        "kernel_maps": frames and frames.case.kernel_maps,
         "weights_mb": memory and memory.weights_mb,
-        "process_memory_mb": memory and memory.process_mb,
+        "process_memory_mb": tiled_memory.worker_mb if tiled_memory else memory and memory.process_mb,
         "growth_mb_per_frame": memory and memory.growth_mb_per_frame,
         "torch_peak_mb": memory and memory.torch_peak_mb,
-        "device_memory_mb": memory and memory.device_mb,
-        "energy_mj": figures and figures.energy_mj,
-        "throttled": case.telemetry and " ".join(case.telemetry.throttled),
-        "contended": case.contended if case.waiting_share is not None else case.telemetry and case.telemetry.contended,
+        "device_memory_mb": tiled_memory.device_mb if tiled_memory else memory and memory.device_mb,
+        "energy_mj": ranked and ranked.energy_mj,
+        "throttled": telemetry and " ".join(telemetry.throttled),
+        "contended": case.contended if waiting_share is not None else telemetry and telemetry.contended,
         "sustained_frames": sustained and len(sustained.samples_ms),
         "missed_deadlines": sustained and sustained.missed_deadlines,
-        **{name: case.task.get(name) for name in TASK_SCORES},
-        "engine_version": case.stack and case.stack.engine_version,
+        **{name: frames and frames.case.task.get(name) for name in TASK_SCORES},
+        "engine_version": result.version,
         "torch": case.stack and case.stack.torch,
         "training": record.workload.training,
         "precision": record.precision,
         "threads": record.threads,
-        "batch": record.batch,
-        "sweep": swept(record),
-        "frames": len(record.input.frames),
-        "voxels": record.input.frames[record.input.typical_frame].voxels,
-        "input": record.input.frames[0].samples[0],
+        "batch": frames and frames.record.batch,
+        "sweep": swept_parameter(record),
+        "frames": frames and len(frames.record.input.frames),
+        "voxels": frames and typical_voxels(frames.record),
+        "input": record.input.frames[0].samples[0] if isinstance(record, Record) else record.map.name,
         "weights": record.workload.weights or "seeded",
-        "parameters": record.workload.parameters,
+        "parameters": frames and frames.record.workload.parameters,
         "target": record.target,
         "host": record.host.name,
-        "device": hardware(record),
+        "device": record.host.hardware.name,
         "power_mode": record.host.hardware.power_mode,
         "created": record.created.isoformat(timespec="seconds"),
         "run": record.run,
         "reason": case.reason,
+        "kind": "tiles" if tiled else "frames",
+        "points_per_s": tiled and tiled.record.points_per_s(tiled.case),
+        "network_s": tiled and tiled.case.seconds.get("network"),
+        "total_memory_mb": tiled_memory and tiled_memory.total_mb,
+        "untiled_agreement": tiled and tiled.case.agreement,
+        "points": tiled and tiled.record.map.points,
+        "tiles": tiled and tiled.record.map.tiles,
+        "tiles_checked": tiled and case.parity and case.parity.passes,
+        **{name: tiled and getattr(record, name) for name in ("voxel_m", "tile_m", "halo_m", "local_xy")},
     }
 
 
-def write_csv(records: list[Record], out: TextIO) -> None:
+def write_csv(records: list[AnyRecord], out: TextIO) -> None:
     def as_text(value: object) -> object:
         """A spreadsheet would run a name such as =cmd() as a formula."""
         return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) else value
 
-    rows = [row(result) for record in records for result in results(record)]
+    rows = [row(result) for record in records for result in with_ranks(record)]
     writer = csv.writer(out)
     writer.writerow(rows[0])
     writer.writerows(map(as_text, one.values()) for one in rows)
 
 
-def write_json(records: list[Record], out: TextIO) -> None:
-    rows = [
-        row(result) | {"samples_ms": latencies(result.case) if result.figures else None}
-        for record in records
-        for result in results(record)
-    ]
+def write_json(records: list[AnyRecord], out: TextIO) -> None:
+    found = [result for record in records for result in with_ranks(record)]
+    rows = [row(one) | {"samples_ms": latencies(one.case) if isinstance(one, Ranked) else None} for one in found]
     print(json.dumps(rows, indent=1), file=out)
 
 
-def write_pytest_benchmark(records: list[Record], out: TextIO) -> None:
+def write_pytest_benchmark(records: list[AnyRecord], out: TextIO) -> None:
     """The newest result of each case that passed parity: that tool has no place for a failure or a history."""
-    newest = [one for side in newest_results(records) for one in results(side.record) if one.case is side.case]
-    benchmarks = {entry["fullname"]: entry for entry in (_benchmark(one) for one in newest if one.figures)}
+    newest = newest_results(frame_results(records))
+    if not newest:
+        raise InputError("these results are of tiled maps, which have no samples for pytest-benchmark; use csv or json")
+    passed = [one for result in newest for one in ranking(result.record) if one.case is result.case]
+    benchmarks = {entry["fullname"]: entry for entry in map(_benchmark, passed)}
     content = {
         "machine_info": {"node": records[-1].host.name},
         "commit_info": {},
@@ -114,7 +132,7 @@ def write_pytest_benchmark(records: list[Record], out: TextIO) -> None:
     print(json.dumps(content, indent=1), file=out)
 
 
-def _benchmark(result: Result) -> dict[str, object]:
+def _benchmark(result: Ranked) -> dict[str, object]:
     record, engine = result.record, result.case.engine
     seconds = np.concatenate(latencies(result.case)) / 1e3
     q1, median, q3 = np.percentile(seconds, [25, 50, 75])

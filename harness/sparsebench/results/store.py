@@ -14,18 +14,14 @@ from sparsebench.cache.locations import RESULTS
 from sparsebench.common import terminal
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
-from sparsebench.common.records import FORMAT_VERSION, Record
+from sparsebench.common.records import FORMAT_VERSION, Case, Record
 from sparsebench.results.analysis.newest import current, oldest_first
 from sparsebench.results.heads import RecordHead
-from sparsebench.results.tiled_records import TiledRecord
+from sparsebench.results.tiled_records import AnyRecord, TiledRecord
 
-Stored = TypeVar("Stored", Record, TiledRecord, RecordHead)
-FRAMES, TILED = ".json", ".jsonl"  # a map's record is one line too, which readers of latencies pass over
-SUFFIXES = {Record: FRAMES, TiledRecord: TILED}
+Stored = TypeVar("Stored", bound=AnyRecord | RecordHead)
+SUFFIXES = {Record: ".json", TiledRecord: ".jsonl"}
 _reader: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
-
-Damage = dict[Path, str]
-"""The files that hold no usable record, and why."""
 
 
 class _Format(BaseModel):
@@ -36,16 +32,17 @@ def folder(target: str, workload: str) -> Path:
     return RESULTS.joinpath(*(re.sub(r"[^\w@+-]", "_", name)[:80] for name in (target, workload)))
 
 
-def add(record: Record | TiledRecord) -> Path:
+def add(record: AnyRecord) -> Path:
     path = folder(record.target, record.workload.name) / f"{record.identity}-{record.id}{SUFFIXES[type(record)]}"
     with whole_file(path, replace=False) as file:
         file.write(record.to_json())
     return path
 
 
-def record_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (FRAMES,)) -> list[Path]:
+def record_paths(root: Path = RESULTS) -> list[Path]:
     if root.is_dir():
-        return sorted(path for path in _files(root, set()) if path.suffix in suffixes and not path.name.startswith("."))
+        files = _files(root, set())
+        return [path for path in files if path.suffix in SUFFIXES.values() and not path.name.startswith(".")]
     return [root] if root.exists() else []
 
 
@@ -59,78 +56,77 @@ def _files(directory: Path, visited: set[Path]) -> Iterator[Path]:
             yield from _files(path, visited)
 
 
-def own_paths(root: Path = RESULTS, suffixes: tuple[str, ...] = (FRAMES,)) -> list[Path]:
+def own_paths(root: Path = RESULTS) -> list[Path]:
     """The records in `root`, without the published example, unless that is what `root` names."""
     is_ours = root.resolve() == RESULTS.resolve() or (root / "example" / "suite.yaml").is_file()  # or a copy of it
-    example = set(record_paths(root / "example", suffixes)) if is_ours else set()
-    paths = [path for path in record_paths(root, suffixes) if path not in example]
+    example = set(record_paths(root / "example")) if is_ours else set()
+    paths = [path for path in record_paths(root) if path not in example]
     if not paths:
         hint = f", and --results {root / 'example'} reads the published ones" if example else ""
         raise InputError(f"there are no results in {root}; `sparsebench run` makes some{hint}")
     return paths
 
 
-def all_damaged(root: Path) -> InputError:
-    return InputError(f"every record in {root} is damaged; `sparsebench run` makes new ones")
+def load_all(root: Path = RESULTS) -> list[AnyRecord]:
+    return unless_all_damaged(load(own_paths(root)), root)
 
 
-def load_all(root: Path = RESULTS) -> list[Record]:
-    records = load(own_paths(root))
+def unless_all_damaged(records: list[AnyRecord], root: Path) -> list[AnyRecord]:
     if not records:
-        raise all_damaged(root)
+        raise InputError(f"every record in {root} is damaged; `sparsebench run` makes new ones")
     return records
 
 
-def load(paths: Iterable[Path]) -> list[Record]:
-    return load_as(Record, paths)
-
-
-def load_as(kind: type[Stored], paths: Iterable[Path]) -> list[Stored]:
+def load(paths: Iterable[Path]) -> list[AnyRecord]:
     """As `read`, with a warning for each damaged record."""
-    records, damage = read(kind, paths)
-    for line in described(damage):
+    records, damage = read(paths)
+    for line in damage:
         terminal.warn(f"skipping {line}")
     return records
 
 
-def load_kind(kind: type[Record] | type[TiledRecord], root: Path) -> list[Record | TiledRecord]:
-    return load_as(kind, record_paths(root, (SUFFIXES[kind],)))  # type: ignore[type-var]
+def load_kind(kind: type[AnyRecord], root: Path) -> list[AnyRecord]:
+    return load(path for path in record_paths(root) if _kind(path) is kind)
 
 
-def described(damage: Damage) -> list[str]:
-    return [f"the damaged record {path}: {cause}" for path, cause in damage.items()]
-
-
-def read(kind: type[Stored], paths: Iterable[Path]) -> tuple[list[Stored], Damage]:
-    """Oldest first. A copied record counts once."""
-    records: dict[str, Stored] = {}
-    damage = {}
+def read(paths: Iterable[Path]) -> tuple[list[AnyRecord], list[str]]:
+    """The records, oldest first, and a line for each file that holds none. A copied record counts once."""
+    records: dict[str, AnyRecord] = {}
+    damage = []
     for path in paths:
         try:
-            record = _parse(kind, path)
-        except ValidationError as error:
-            damage[path] = error.errors()[0]["msg"]
-        except (OSError, ValueError) as error:
-            damage[path] = str(error)
-        else:
+            record = _parse(_kind(path), path)
+            _check_figures(record)
             if records.setdefault(record.id, record).cases != record.cases:
-                damage[path] = f"another file holds the record {record.id} with other results"
+                raise ValueError(f"another file holds the record {record.id} with other results")
+        except (OSError, ValueError) as error:
+            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+            damage.append(f"the damaged record {path}: {cause}")
     return oldest_first(records.values()), damage
 
 
-def load_current(paths: Iterable[Path]) -> list[Record]:
-    """The records that no newer one supersedes. Of the others, only the heads are read."""
-    heads = {path: head for path in paths for head in load_as(RecordHead, [path])}
-    records: dict[Path, list[Record]] = {}
+def load_current(root: Path = RESULTS) -> list[AnyRecord]:
+    """The records that no newer one supersedes. Of other records of frames, only the heads are read."""
+    heads: dict[Path, RecordHead] = {}
+    records: list[AnyRecord] = []
+    for path in own_paths(root):
+        try:
+            heads[path] = _parse(RecordHead, path)
+        except (OSError, ValueError):  # it is tiled, or damaged
+            records += load([path])
     while True:
-        wanted = {head.id for head in current(heads.values())}
-        unread = [path for path, head in heads.items() if head.id in wanted and path not in records]
-        if not unread:
-            return current(record for found in records.values() for record in found)
-        for path in unread:
-            records[path] = load([path])
-            if not records[path]:  # damaged further in, so what it superseded counts again
+        wanted = {head.id for head in current(heads.values())} - {record.id for record in records}
+        if not wanted:
+            return unless_all_damaged(current(records), root)
+        for path in [path for path, head in heads.items() if head.id in wanted]:
+            if whole := load([path]):
+                records += whole
+            else:  # damaged further in, so what it superseded counts again
                 del heads[path]
+
+
+def _kind(path: Path) -> type[AnyRecord]:
+    return TiledRecord if path.suffix == SUFFIXES[TiledRecord] else Record
 
 
 def _parse(kind: type[Stored], path: Path) -> Stored:
@@ -141,17 +137,20 @@ def _parse(kind: type[Stored], path: Path) -> Stored:
         _refuse_newer(path, _Format.model_validate_json(text).format_version)
         raise
     _refuse_newer(path, record.format_version)
-    if isinstance(record, Record):
-        _check_samples(record)
     return record
 
 
-def _check_samples(record: Record) -> None:
-    if not record.cases or not record.input.frames:
-        raise ValueError("it has no cases or no frames")
+def _check_figures(record: AnyRecord) -> None:
+    if not record.cases or not (record.input.frames if isinstance(record, Record) else record.map.points):
+        raise ValueError("it has no cases or no input")
     for case in record.cases:
-        fastest = [min(process.latency_ms, default=0) for process in case.processes]
-        if case.status == "ok" and min(fastest, default=0) <= 0:
+        if isinstance(case, Case):
+            times = [min(process.latency_ms, default=0) for process in case.processes]
+        else:
+            times = [case.seconds.get("network", 0), sum(case.seconds.values())]
+            if case.status == "ok" and not (case.memory and case.parity and case.voxels and case.checked_voxels):
+                raise ValueError(f"{case.engine} is ok, but its memory or its checks are missing")
+        if case.status == "ok" and min(times, default=0) <= 0:
             raise ValueError(f"{case.engine} is ok, but its timings are missing")
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
+from typing import ClassVar
 
-from sparsebench.common.records import EngineResult, Host, Part, Stamp
+from sparsebench.common.records import EngineResult, Host, Part, Record, Stamp
 
 
 @dataclass
@@ -13,6 +14,8 @@ class TiledWorkload(Part):
     weights: str | None  # the checkpoint's file name; None for seeded, untrained weights
     digest: str  # of the network, its weights and its features
     code: str | None = None  # a hash of the network's code; not in format 1
+    training: ClassVar[bool] = False
+    reduced: ClassVar[bool] = False
 
 
 @dataclass
@@ -76,13 +79,10 @@ class TiledRecord(Stamp, Labelled):
     workload: TiledWorkload
     precision: str
     threads: int
-
-    def setting(self) -> tuple[object, ...]:
-        """All that was asked, but for the tile's size."""
-        engines = tuple(case.engine for case in self.cases)
-        machine = self.target, astuple(self.host.hardware), self.precision, self.threads
-        subject = self.workload.name, self.workload.digest, self.map.digest
-        return *subject, *machine, engines, self.local_xy, self.voxel_m, self.halo_m
+    sweep: ClassVar[None] = None  # a swept voxel size is just its voxel_m
 
     def points_per_s(self, case: TiledCase) -> float | None:
         return self.map.points / sum(case.seconds.values()) if case.status == "ok" else None
+
+
+AnyRecord = Record | TiledRecord

@@ -7,7 +7,7 @@ from dataclasses import replace
 from sparsebench.common.errors import InputError
 from sparsebench.common.schedule import Thresholds
 from sparsebench.config.request import Request
-from sparsebench.results.analysis.standings import CANDIDATE
+from sparsebench.results.analysis.questions import CANDIDATE
 from sparsebench.run.plan import Plan, make_plan
 
 FIRST_LOOK = 4

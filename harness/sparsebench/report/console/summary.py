@@ -6,29 +6,18 @@ from collections.abc import Sequence
 
 from sparsebench import report
 from sparsebench.common.records import Record
-from sparsebench.report.console.tables import print_line, print_table
+from sparsebench.report.console.tables import print_line, print_rows
 from sparsebench.report.console.tiled import print_tiled
+from sparsebench.report.content import Row, cell
 from sparsebench.report.formatting import number, workload_name
 from sparsebench.results.analysis.caveats import OWN, counted, warnings
-from sparsebench.results.analysis.results import Result, label, results
-from sparsebench.results.analysis.stages import voxelise_ms
-from sparsebench.results.tiled_records import TiledRecord
-
-HEADERS = (
-    "workload",
-    "engine",
-    "status",
-    "median ms",
-    "p90 ms",
-    "maps ms",
-    "peak MB",
-    "rel. L2",
-    "rank",
-    "speed-up",
-)
+from sparsebench.results.analysis.questions import label, typical_voxels
+from sparsebench.results.analysis.results import FrameResult, Result, frame_results, voxelise_ms
+from sparsebench.results.analysis.standings import Ranked, with_ranks
+from sparsebench.results.tiled_records import AnyRecord, TiledRecord
 
 
-def conclude(records: Sequence[Record | TiledRecord]) -> None:
+def conclude(records: Sequence[AnyRecord]) -> None:
     page = report.ensure()
     if frames := [record for record in records if isinstance(record, Record)]:
         _print_frames(frames)
@@ -38,34 +27,39 @@ def conclude(records: Sequence[Record | TiledRecord]) -> None:
 
 
 def _print_frames(records: list[Record]) -> None:
-    rows = [result for record in records for result in results(record)]
-    print_table(HEADERS, map(_row, rows), left=3)
+    print_rows([_row(result) for record in records for result in with_ranks(record)], left=3)
     print_line("")
-    for line in dict.fromkeys([*(line for record in records for line in _notes(record)), *_remarks(rows)]):
+    for line in dict.fromkeys(
+        [*(line for record in records for line in _notes(record)), *_remarks(frame_results(records))]
+    ):
         print_line(line)
 
 
-def _name(record: Record) -> str:
+def _name(record: AnyRecord) -> str:
     return workload_name(label(record), record.precision)
 
 
-def _row(result: Result) -> list[object]:
-    case, figures = result.case, result.figures
-    error = f"{case.parity.rel_l2:.1e}" if case.parity and case.parity.rel_l2 is not None else "-"
-    names: list[object] = [_name(result.record), case.engine, case.status]
-    if figures is None:
-        return [*names, "-", "-", "-", "-", error, "-", "-"]
-    ratio = figures.speedup
-    tie = ", tie" if 1 in ratio else ""
-    speedup = f"{ratio.estimate:.2f}x ({ratio.low:.2f}-{ratio.high:.2f}{tie})"
-    times = figures.latency_ms.estimate, figures.p90_ms, figures.kernel_map_ms, figures.peak_memory_mb
-    return [
-        *names,
-        *map(number, times),
-        error,
-        figures.rank,
-        "baseline" if figures.baseline == case.engine else speedup,
-    ]
+def _row(result: Result) -> Row:
+    case, ranked = result.case, result if isinstance(result, Ranked) else None
+    return {
+        "workload": _name(result.record),
+        "engine": case.engine,
+        "status": case.status,
+        "median ms": ranked.latency_ms.estimate if ranked else None,
+        "p90 ms": ranked.p90_ms if ranked else None,
+        "maps ms": ranked.kernel_map_ms if ranked else None,
+        "peak MB": ranked.case.memory.peak_mb if ranked and ranked.case.memory else None,
+        "rel. L2": cell(case.parity.rel_l2 if case.parity else None, ".1e"),
+        "rank": ranked.rank if ranked else None,
+        "speed-up": _speedup(ranked) if ranked else None,
+    }
+
+
+def _speedup(ranked: Ranked) -> str:
+    ratio, tie = ranked.speedup, ", tie" if 1 in ranked.speedup else ""
+    if ranked.baseline == ranked.case.engine:
+        return "baseline"
+    return f"{ratio.estimate:.2f}x ({ratio.low:.2f}-{ratio.high:.2f}{tie})"
 
 
 def _notes(record: Record) -> list[str]:
@@ -74,7 +68,7 @@ def _notes(record: Record) -> list[str]:
     passes = max((case.parity.passes for case in record.cases if case.parity), default=0)
     facts = [
         f"{counted(len(frames), 'simulated frame' if record.input.simulated else 'frame')} of "
-        f"{frames[record.input.typical_frame].voxels:,} voxels, {passes} passes",
+        f"{typical_voxels(record):,} voxels, {passes} passes",
         f"voxelisation {number(voxelise_ms(record))} ms",
     ]
     if not record.workload.reduced:
@@ -86,7 +80,7 @@ def _notes(record: Record) -> list[str]:
     return [f"{_name(record)}: {line}" for line in ("; ".join(facts), *warnings(record))]
 
 
-def _remarks(rows: list[Result]) -> list[str]:
+def _remarks(rows: list[FrameResult]) -> list[str]:
     remarks = []
     for result in rows:
         name, case = _name(result.record), result.case

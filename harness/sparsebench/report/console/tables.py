@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from sparsebench.common.terminal import plain
+from sparsebench.report.content import Row, as_cell
 
 STYLES = {
     "ok": "green",
@@ -29,6 +30,11 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: 
     for row in rows:
         table.add_row(*(Text(plain(str(cell)), style=STYLES.get(str(cell), "")) for cell in row))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def print_rows(rows: Sequence[Row], left: int) -> None:
+    """The first row's keys are the headers."""
+    print_table(list(rows[0]), ([as_cell(row.get(header)).text for header in rows[0]] for row in rows), left)
 
 
 def print_line(text: str) -> None:

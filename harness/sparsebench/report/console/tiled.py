@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from sparsebench.report.console.tables import print_line, print_table
-from sparsebench.results.tiled_records import TiledRecord
+from sparsebench.report.console.tables import print_line, print_rows
+from sparsebench.report.content import Row, cell
+from sparsebench.results.analysis.caveats import disturbances
+from sparsebench.results.analysis.results import tiled_results
+from sparsebench.results.tiled_records import TiledCase, TiledRecord
 
 
 def print_tiled(records: list[TiledRecord]) -> None:
-    cases = [(record, case) for record in records for case in record.cases]
-    rows = [
-        (
-            record.workload.name,
-            case.engine,
-            case.status,
-            *(f"{length:g}" for length in (record.voxel_m, record.tile_m, record.halo_m)),
-            f"{record.points_per_s(case):,.0f}" if case.status == "ok" else "-",
-            f"{case.memory.total_mb:,.0f}" if case.memory else "-",
-            "-" if case.agreement is None else f"{case.agreement:.2%}",
-            f"{case.parity.passes} of {record.map.tiles}" if case.parity else "-",
-        )
-        for record, case in cases
-    ]
-    lengths, figures = ("voxel m", "tile m", "halo m"), ("points/s", "peak MB", "as untiled", "tiles checked")
-    print_table(("workload", "engine", "status", *lengths, *figures), rows, left=3)
-    for line in dict.fromkeys(f"{case.engine}: {case.status}: {case.reason}" for _, case in cases if case.reason):
+    results = tiled_results(records)
+    print_rows([_row(one.record, one.case) for one in results], left=3)
+    failures = [f"{one.case.engine}: {one.case.status}: {one.case.reason}" for one in results if one.case.reason]
+    for line in dict.fromkeys(failures + [line for record in records for line in disturbances(record)]):
         print_line(line)
-    if any(case.checked_voxels != case.voxels for _, case in cases):
-        print_line(
-            "Only some tiles were checked against float64. The others were run twice, and agreed with themselves."
-        )
     if any(record.workload.weights is None for record in records):
         print_line("The weights are seeded and untrained, so the labels mean nothing; --weights takes a checkpoint.")
+
+
+def _row(record: TiledRecord, case: TiledCase) -> Row:
+    return {
+        "workload": record.workload.name,
+        "engine": case.engine,
+        "status": case.status,
+        "voxel m": f"{record.voxel_m:g}",
+        "tile m": f"{record.tile_m:g}",
+        "halo m": f"{record.halo_m:g}",
+        "points/s": cell(record.points_per_s(case), ",.0f"),
+        "peak MB": cell(case.memory.total_mb if case.memory else None, ",.0f"),
+        "as untiled": cell(case.agreement, ".2%"),
+        "tiles checked": f"{case.parity.passes} of {record.map.tiles}" if case.parity else None,
+    }

@@ -6,22 +6,11 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 
-from sparsebench.report.console.tables import print_line, print_table
-from sparsebench.report.formatting import escape, number, workload_name
+from sparsebench.report.console.tables import print_line, print_rows
+from sparsebench.report.formatting import escape, number, told_apart, workload_name
 from sparsebench.results.analysis.caveats import counted
 from sparsebench.results.analysis.gate import INCONCLUSIVE, NO_REGRESSION, REGRESSION, Comparison, Outcome
-from sparsebench.results.analysis.stats import Interval
 
-HEADERS = (
-    "workload",
-    "verdict",
-    "time ratio",
-    "interval",
-    "latency ms",
-    "kernel-map ratio",
-    "peak MB",
-    "processes",
-)
 HEADLINES = {NO_REGRESSION: "No regression", REGRESSION: "Regression", INCONCLUSIVE: "Inconclusive"}
 DISTINCTIONS: tuple[Callable[[Comparison], str], ...] = (
     lambda one: f"target {one.target}",
@@ -32,36 +21,30 @@ DISTINCTIONS: tuple[Callable[[Comparison], str], ...] = (
 )
 
 
-def _name(one: Comparison, among: list[Comparison]) -> str:
+def _named(outcome: Outcome) -> list[tuple[str, Comparison]]:
     """As short as tells the comparisons apart."""
-    name = workload_name(one.workload, one.precision)
-    if any(other.candidate != one.candidate for other in among):
-        name += f" on {one.candidate}"
-    subject = one.workload, one.precision, one.candidate
-    namesakes = [other for other in among if (other.workload, other.precision, other.candidate) == subject]
-    for distinction in DISTINCTIONS:
-        alike = [other for other in namesakes if distinction(other) == distinction(one)]
-        if len(alike) < len(namesakes):
-            name += f", {distinction(one)}"
-        namesakes = alike
-    return name
+    comparisons = outcome.comparisons
+    several = len({one.candidate for one in comparisons}) > 1
+    names = (workload_name(c.workload, c.precision) + (f" on {c.candidate}" if several else "") for c in comparisons)
+    return list(zip(told_apart(comparisons, names, DISTINCTIONS), comparisons, strict=True))
 
 
-def _row(one: Comparison, among: list[Comparison]) -> list[str]:
-    def span(ratio: Interval | None) -> str:
-        return f"{ratio.low:.3f} to {ratio.high:.3f}" if ratio else "-"
-
-    def change(pair: tuple[float, float] | None) -> str:
-        return " to ".join(map(number, pair)) if pair else "-"
-
-    latency, maps = (f"{ratio.estimate:.3f}" if ratio else "-" for ratio in (one.latency_ratio, one.kernel_map_ratio))
-    figures = [latency, span(one.latency_ratio), change(one.latency_ms), maps, change(one.peak_memory_mb)]
-    return [_name(one, among), one.verdict, *figures, str(one.processes or "-")]
+def _row(name: str, one: Comparison) -> dict[str, str]:
+    time, maps = one.latency_ratio, one.kernel_map_ratio
+    return {
+        "workload": name,
+        "verdict": one.verdict,
+        "time ratio": f"{time.estimate:.3f}" if time else "-",
+        "interval": f"{time.low:.3f} to {time.high:.3f}" if time else "-",
+        "latency ms": " to ".join(map(number, one.latency_ms)) if one.latency_ms else "-",
+        "kernel-map ratio": f"{maps.estimate:.3f}" if maps else "-",
+        "peak MB": " to ".join(map(number, one.peak_memory_mb)) if one.peak_memory_mb else "-",
+        "processes": str(one.processes or "-"),
+    }
 
 
 def _uncompared(outcome: Outcome) -> list[str]:
-    among = outcome.comparisons
-    return outcome.uncompared + [f"{_name(one, among)}: {figure}" for one in among for figure in one.uncompared]
+    return outcome.uncompared + [f"{name}: {figure}" for name, one in _named(outcome) for figure in one.uncompared]
 
 
 def _headline(outcome: Outcome) -> str:
@@ -76,14 +59,14 @@ def _headline(outcome: Outcome) -> str:
 
 def _findings(outcome: Outcome) -> list[str]:
     comparisons, lines = outcome.comparisons, []
-    for one in comparisons:
+    for name, one in _named(outcome):
         remarks = list(one.regressions)
         if one.moved_layers_ms:
             moved = ", ".join(f"{layer} {ms:+.2f} ms" for layer, ms in one.moved_layers_ms.items())
             remarks.append(f"the time moved most in {moved}")
         if one.note:
             remarks.append(one.note)
-        lines += [f"{_name(one, comparisons)}: {remark}" for remark in remarks]
+        lines += [f"{name}: {remark}" for remark in remarks]
     lines += [f"not compared: {line}" for line in _uncompared(outcome)]
     lines += [f"only in the candidate: {line}" for line in outcome.added]
     if reduced := dict.fromkeys(one.workload for one in comparisons if one.reduced):
@@ -97,16 +80,16 @@ def _findings(outcome: Outcome) -> list[str]:
 
 def print_terminal(outcome: Outcome) -> None:
     if outcome.comparisons:
-        print_table(HEADERS, [_row(one, outcome.comparisons) for one in outcome.comparisons], left=2)
+        print_rows([_row(name, one) for name, one in _named(outcome)], left=2)
         print_line("")
     print_line("\n".join([*_findings(outcome), "", _headline(outcome)]))
 
 
 def print_markdown(outcome: Outcome) -> None:
     lines = [f"### {escape(_headline(outcome))}", ""]
-    if outcome.comparisons:
-        lines += [f"| {' | '.join(HEADERS)} |", "|---|---|" + "--:|" * (len(HEADERS) - 2)]
-        lines += [f"| {' | '.join(map(escape, _row(one, outcome.comparisons)))} |" for one in outcome.comparisons]
+    if rows := [_row(name, one) for name, one in _named(outcome)]:
+        lines += [f"| {' | '.join(rows[0])} |", "|---|---|" + "--:|" * (len(rows[0]) - 2)]
+        lines += [f"| {' | '.join(map(escape, row.values()))} |" for row in rows]
         lines.append("")
     print_line("\n".join([*lines, *(f"- {escape(line)}" for line in _findings(outcome))]))
 

@@ -10,9 +10,9 @@ from sparsebench.report.sections import (
     speed,
     stack,
     targets,
+    tiling,
     time_spent,
 )
-from sparsebench.report.sections import tiling as maps
 
 SECTIONS = (
     speed.latency,
@@ -22,7 +22,7 @@ SECTIONS = (
     energy.energy,
     parity.parity,
     scaling.scaling,
-    maps.maps,
+    tiling.tiling,
     history.history,
     targets.targets,
     inputs.inputs,

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sparsebench.common.records import Record
-from sparsebench.report.content import Bar, Bars, Cell, Chart, Row, Section, section, table
+from sparsebench.report.content import Bar, Bars, Cell, Chart, Row, Section, range_cell, section, table
 from sparsebench.report.formatting import number
 from sparsebench.report.study import Study
 from sparsebench.results.analysis.caveats import engine_label
-from sparsebench.results.analysis.results import energy_windows
 
 
 def energy(study: Study) -> Section:
@@ -30,20 +29,20 @@ def energy(study: Study) -> Section:
 
 def _bars(study: Study, record: Record) -> list[Bar]:
     return [
-        Bar(engine_label(one.case), f"{number(mj)} mJ", [(mj, study.looks[one.case.engine])])
+        Bar(engine_label(one.case), f"{number(mj)} mJ", [(mj, study.swatches[one.case.engine])])
         for one in study.rankings[record.id]
-        if (mj := one.figures.energy_mj) is not None
+        if (mj := one.energy_mj) is not None
     ]
 
 
 def _energies(study: Study) -> Iterator[Row]:
     for one in study.passed:
-        if windows := energy_windows(one.case):
+        if windows := one.energy_windows:
             frames_mj, seconds = [window.frame_mj for window in windows], sum(window.seconds for window in windows)
             yield {
-                **study.row(one.record, one.case),
-                "mJ a frame": one.figures.energy_mj,
-                "Range mJ": Cell(f"{number(min(frames_mj))} to {number(max(frames_mj))}", min(frames_mj)),
+                **study.row(one),
+                "mJ a frame": one.energy_mj,
+                "Range mJ": range_cell(min(frames_mj), max(frames_mj)),
                 "Power W": sum(window.power_w * window.seconds for window in windows) / seconds,
                 "Passes": sum(window.passes for window in windows),
                 "Seconds": seconds,
@@ -55,7 +54,7 @@ def _states(study: Study) -> Iterator[Row]:
     for one in study.passed:
         if seen := one.case.telemetry:
             yield {
-                **study.row(one.record, one.case),
+                **study.row(one),
                 "Clock MHz": seen.clock_mhz,
                 "Lowest MHz": seen.lowest_clock_mhz,
                 "Highest °C": seen.temperature_c,

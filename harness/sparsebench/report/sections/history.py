@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Iterator
 
-from sparsebench.report.content import RING, Cell, Chart, Look, Plot, Row, Section, Series, ratio_cell, section, table
+from sparsebench.common.intervals import median
+from sparsebench.common.schedule import DRIFT
+from sparsebench.report.content import RING, Cell, Chart, Plot, Row, Section, Series, Swatch, ratio_cell, section, table
 from sparsebench.report.formatting import at_most
 from sparsebench.report.study import Study
-from sparsebench.results.analysis import stats
 from sparsebench.results.analysis.attribution import network_change, stack_changes
 from sparsebench.results.analysis.history import History, Step
 from sparsebench.results.analysis.newest import recency
-from sparsebench.results.analysis.results import Side, latencies
-from sparsebench.results.analysis.standings import family, grouped, question, version
+from sparsebench.results.analysis.questions import family, grouped, question
+from sparsebench.results.analysis.results import FrameResult, frame_results, latencies
 
-MARKS = {"slower": Look("#b3261e", RING), "faster": Look("#5b6675", RING)}
+MARKS = {"slower": Swatch("#b3261e", RING), "faster": Swatch("#5b6675", RING)}
 MOST_ROWS, MOST_CHANGES, MOST_KEYS = 200, 6, 12
 
 
@@ -26,11 +28,11 @@ def history(study: Study) -> Section:
     steps.sort(key=lambda pair: recency(pair[1].after.record), reverse=True)
     versions = sorted(_versions(study, named), key=lambda row: str(row["Last"]), reverse=True)
     engines = study.legend(record for _, one in drawn for record in reversed(one.records))
-    marks = {change: look for change, look in MARKS.items() if any(step.change == change for _, step in steps)}
+    marks = {change: swatch for change, swatch in MARKS.items() if any(step.change == change for _, step in steps)}
     return section(
         "History",
         "Runs on equal hardware, network, input, weights, precision and threads. Separate runs drift apart by about "
-        f"{stats.DRIFT:.0%}, so only a larger step is marked; sparsebench compare resolves smaller ones.",
+        f"{DRIFT:.0%}, so only a larger step is marked; sparsebench compare resolves smaller ones.",
         Chart(
             "history",
             "Median latency in each run, oldest first. A ring marks a step from the run before.",
@@ -53,25 +55,21 @@ def _cut(rows: int) -> str:
     return f"The latest {MOST_ROWS} of {rows:,}." if rows > MOST_ROWS else ""
 
 
-def _median(side: Side) -> float:
-    return stats.median(latencies(side.case)) if side.case.status == "ok" else math.nan
-
-
-def _sides(history: History) -> list[Side]:
-    return [Side(record, case) for record in history.records for case in record.cases]
+def _median(one: FrameResult) -> float:
+    return median(latencies(one.case)) if one.case.status == "ok" else math.nan
 
 
 def _plot(study: Study, name: str, history: History) -> Plot:
     place = {record.id: index for index, record in enumerate(history.records)}
 
-    def points(sides: list[Side]) -> list[tuple[float, float]]:
-        return [(place[side.record.id], _median(side)) for side in sides]
+    def points(results: list[FrameResult]) -> list[tuple[float, float]]:
+        return [(place[one.record.id], _median(one)) for one in results]
 
-    engines = grouped(_sides(history), lambda side: side.case.engine)
-    series = [Series(study.looks[sides[0].case.engine], points(sides)) for sides in engines]
-    for change, look in MARKS.items():
+    engines = grouped(frame_results(history.records), lambda one: one.case.engine)
+    series = [Series(study.swatches[results[0].case.engine], points(results)) for results in engines]
+    for change, swatch in MARKS.items():
         if marked := [step.after for step in history.steps if step.change == change]:
-            series.append(Series(look, points(marked), "rings"))
+            series.append(Series(swatch, points(marked), "rings"))
     dates, last = [record.created for record in history.records], len(history.records) - 1
     days = (dates[-1] - dates[0]).days
     form = "%H:%M" if dates[0].date() == dates[-1].date() else "%b %d" if days < 300 else "%Y-%m"
@@ -94,7 +92,7 @@ def _step_row(study: Study, name: str, step: Step) -> Row:
         "Workload": name,
         "Engine": study.engine(after.case.engine),
         "Step": _step_cell(step),
-        "Version": " to ".join(dict.fromkeys(filter(None, (version(before.case), version(after.case))))),
+        "Version": " to ".join(dict.fromkeys(filter(None, (before.version, after.version)))),
         "Time ratio": ratio_cell(step.ratio) if step.ratio else None,
         "Before ms": _median(before) if before.case.status == "ok" else None,
         "After ms": _median(after) if after.case.status == "ok" else None,
@@ -104,14 +102,14 @@ def _step_row(study: Study, name: str, step: Step) -> Row:
 
 def _versions(study: Study, named: list[tuple[str, History]]) -> Iterator[Row]:
     for name, history in named:
-        passed = [side for side in _sides(history) if side.case.status == "ok"]
-        for sides in grouped(passed, lambda side: (family(side.case.engine), version(side.case))):
+        passed = [one for one in frame_results(history.records) if one.case.status == "ok"]
+        for results in grouped(passed, lambda one: (family(one.case.engine), one.version)):
             yield {
                 "Workload": name,
-                "Engine": study.engine(sides[-1].case.engine),
-                "Version": version(sides[-1].case),
-                "Runs": len({side.record.id for side in sides}),
-                "First": f"{sides[0].record.created:%Y-%m-%d}",
-                "Last": f"{sides[-1].record.created:%Y-%m-%d}",
-                "Median of runs, ms": stats.median([list(map(_median, sides))]),
+                "Engine": study.engine(results[-1].case.engine),
+                "Version": results[-1].version,
+                "Runs": len({one.record.id for one in results}),
+                "First": f"{results[0].record.created:%Y-%m-%d}",
+                "Last": f"{results[-1].record.created:%Y-%m-%d}",
+                "Median of runs, ms": statistics.median(map(_median, results)),
             }

@@ -7,7 +7,7 @@ from sparsebench.report.content import Chart, Picture, Row, Section, section, ta
 from sparsebench.report.formatting import at_most
 from sparsebench.report.study import Study
 from sparsebench.results.analysis.caveats import labels
-from sparsebench.results.analysis.standings import grouped
+from sparsebench.results.analysis.questions import grouped, typical_voxels
 
 MOST_SAMPLES = 4
 
@@ -55,7 +55,7 @@ def _frames(study: Study, record: Record) -> Row:
         "Source": ", ".join(at_most(MOST_SAMPLES, samples)),
         "Frames": len(frames),
         "Batch": record.batch,
-        "Typical voxels": frames[record.input.typical_frame].voxels,
+        "Typical voxels": typical_voxels(record),
         "Points": sum(frame.points for frame in frames),
         "Points outside the range": sum(frame.outside for frame in frames),
         "Voxels beyond the cap": sum(frame.capped for frame in frames),

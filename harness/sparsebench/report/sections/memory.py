@@ -13,7 +13,7 @@ def memory(study: Study) -> Section:
     panels, drawn = [], []
     for record in study.charted:
         dots = [
-            Series(study.looks[one.case.engine], [(one.case.memory.peak_mb, one.figures.latency_ms.estimate)], "dots")
+            Series(study.swatches[one.case.engine], [(one.case.memory.peak_mb, one.latency_ms.estimate)], "dots")
             for one in study.rankings[record.id]
             if one.case.memory
         ]
@@ -33,7 +33,7 @@ def _rows(study: Study) -> Iterator[Row]:
     for one in study.passed:
         if used := one.case.memory:
             yield {
-                **study.row(one.record, one.case),
+                **study.row(one),
                 "Peak MB": used.peak_mb,
                 "Of which torch MB": used.torch_peak_mb,
                 "Weights MB": used.weights_mb,

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sparsebench.common.records import Case
-from sparsebench.report.content import Cell, Row, Section, section, table
+from sparsebench.report.content import Cell, Row, Section, cell, section, table
 from sparsebench.report.study import Study
-from sparsebench.results.analysis.standings import grouped
+from sparsebench.results.analysis.questions import grouped
+from sparsebench.results.analysis.results import frame_results
 
 SCORES = {
     "label_agreement": "Label agreement",
@@ -63,60 +64,48 @@ def _mark(case: Case) -> Cell:
     return _status(case)
 
 
-def _error(value: float | None) -> Cell | None:
-    return None if value is None else Cell(f"{value:.1e}", value)
-
-
 def _errors(study: Study) -> Iterator[Row]:
-    for record in study.records:
-        for case in record.cases:
-            if facts := case.parity:
-                found = case.diagnosis
-                yield {
-                    **study.row(record, case),
-                    "Status": _status(case),
-                    "Passes checked": facts.passes,
-                    "Relative L2": _error(facts.rel_l2),
-                    "L2 limit": _error(facts.rel_l2_limit),
-                    "Between two passes": _error(case.self_rel_l2),
-                    "Worst row": _error(facts.worst_row),
-                    "Row limit": _error(facts.worst_row_limit),
-                    "First to diverge": found.layer if found else None,
-                    "Differs from itself": {True: "yes", False: "no", None: None}[found.unstable] if found else None,
-                    "Detail": found.detail if found else None,
-                }
+    for one in frame_results(study.records):
+        if facts := one.case.parity:
+            found = one.case.diagnosis
+            yield {
+                **study.row(one),
+                "Status": _status(one.case),
+                "Passes checked": facts.passes,
+                "Relative L2": cell(facts.rel_l2, ".1e"),
+                "L2 limit": cell(facts.rel_l2_limit, ".1e"),
+                "Between two passes": cell(one.case.self_rel_l2, ".1e"),
+                "Worst row": cell(facts.worst_row, ".1e"),
+                "Row limit": cell(facts.worst_row_limit, ".1e"),
+                "First to diverge": found.layer if found else None,
+                "Differs from itself": {True: "yes", False: "no", None: None}[found.unstable] if found else None,
+                "Detail": found.detail if found else None,
+            }
 
 
 def _steps(study: Study) -> Iterator[Row]:
-    for record in study.records:
-        for case in record.cases:
-            if record.workload.training and case.parity:
-                yield {
-                    **study.row(record, case),
-                    "Status": _status(case),
-                    "Worst parameter's gradient": _error(case.parity.gradient),
-                    "Its limit": _error(case.parity.gradient_limit),
-                    "Worst layer alone": _error(case.layer_rel_l2),
-                }
+    for one in frame_results(study.records):
+        if one.record.workload.training and one.case.parity:
+            yield {
+                **study.row(one),
+                "Status": _status(one.case),
+                "Worst parameter's gradient": cell(one.case.parity.gradient, ".1e"),
+                "Its limit": cell(one.case.parity.gradient_limit, ".1e"),
+                "Worst layer alone": cell(one.case.layer_rel_l2, ".1e"),
+            }
 
 
 def _scores(study: Study) -> Iterator[Row]:
     for one in study.passed:
         if one.case.task:
-            yield {
-                **study.row(one.record, one.case),
-                "Weights": one.record.workload.weights or "untrained",
-                **{
-                    SCORES.get(name, name): Cell(format(score, FORMATS.get(name, ".4f")), score)
-                    for name, score in one.case.task.items()
-                },
-            }
+            scores = {SCORES.get(name, name): cell(x, FORMATS.get(name, ".4f")) for name, x in one.case.task.items()}
+            yield {**study.row(one), "Weights": one.record.workload.weights or "untrained", **scores}
 
 
 def failures(study: Study) -> Section:
-    failed = [(record, case) for record in study.records for case in record.cases if case.status != "ok"]
+    failed = [one for one in frame_results(study.records) if one.case.status != "ok"]
     rows: list[Row] = []
-    for alike in grouped(failed, lambda pair: (pair[1].engine, pair[1].status, pair[1].reason)):
-        case, workloads = alike[0][1], ", ".join(study.names[record.id] for record, _ in alike)
+    for alike in grouped(failed, lambda one: (one.case.engine, one.case.status, one.case.reason)):
+        case, workloads = alike[0].case, ", ".join(study.names[one.record.id] for one in alike)
         rows.append({"Engine": study.engine(case.engine), "Status": _status(case), "Why": case.reason, "On": workloads})
     return section("What has no result", "These cases have no speed, rank or speed-up.", table("Reasons", rows))

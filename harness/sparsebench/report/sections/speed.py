@@ -5,34 +5,35 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterator
 
-from sparsebench.common.records import Case, Record
-from sparsebench.report.content import Bar, Bars, Cell, Chart, Look, Row, Section, ratio_cell, section, span, table
-from sparsebench.report.formatting import number
-from sparsebench.report.study import Study
+from sparsebench.common.records import Record
+from sparsebench.report.content import Bar, Bars, Cell, Chart, Row, Section, range_cell, ratio_cell, section, table
+from sparsebench.report.study import TAILS, Study
 from sparsebench.results.analysis import stats
-from sparsebench.results.analysis.caveats import counted, engine_label, hardware
+from sparsebench.results.analysis.caveats import counted, crossed_stacks, engine_label
 from sparsebench.results.analysis.newest import newest_of_each
-from sparsebench.results.analysis.results import speedup, stacks_differ
-from sparsebench.results.analysis.standings import Passed, family, grouped, machine, mean_speedups
-
-TAILS = {"p90": Look("#1c2430", "o"), "p99": Look("#1c2430", "D")}
+from sparsebench.results.analysis.questions import family, grouped, machine
+from sparsebench.results.analysis.results import results
+from sparsebench.results.analysis.standings import Ranked, mean_speedups, speedup
 
 
 def latency(study: Study) -> Section:
     charted = [record for record in study.charted if study.rankings[record.id]]
     panels = [Bars(study.names[record.id], _bars(study, record), _basis(study, record)) for record in charted]
-    drawn = {look for panel in panels for bar in panel.bars for _, look in bar.tails}
-    return section(
-        "Latency",
+    drawn = {swatch for panel in panels for bar in panel.bars for _, swatch in bar.tails}
+    introduction = (
         "One frame, from voxels on the device to outputs on the device, with its kernel maps rebuilt. "
         "Engines are ranked only against those that took turns with them."
-        + " A workload named -training is a training step, forward and backward."
-        * any(record.workload.training for record in study.records),
+    )
+    if any(record.workload.training for record in study.records):
+        introduction += " A workload named -training is a training step, forward and backward."
+    return section(
+        "Latency",
+        introduction,
         Chart(
             "latency",
             "Median latency; shorter is better. The line is the median's interval. Each panel has its own scale.",
             panels,
-            {name: look for name, look in TAILS.items() if look in drawn},
+            {name: swatch for name, swatch in TAILS.items() if swatch in drawn},
         ),
         table(
             "Latency and speed-up",
@@ -53,42 +54,30 @@ def latency(study: Study) -> Section:
     )
 
 
-def bar(study: Study, record: Record, case: Case, label: str) -> Bar:
-    figures = next((one.figures for one in study.rankings[record.id] if one.case is case), None)
-    if figures is None:
-        return Bar(label, case.status.replace("_", " "))
-    median = figures.latency_ms
-    tails = [(ms, look) for ms, look in zip((figures.p90_ms, figures.p99_ms), TAILS.values(), strict=True) if ms]
-    return Bar(label, f"{number(median.estimate)} ms", [(median.estimate, study.looks[case.engine])], median, tails)
-
-
 def _bars(study: Study, record: Record) -> list[Bar]:
     cases = [one.case for one in study.rankings[record.id]] + [case for case in record.cases if case.status != "ok"]
-    return [bar(study, record, case, engine_label(case)) for case in cases]
+    return [study.bar(record, case, engine_label(case)) for case in cases]
 
 
 def _basis(study: Study, record: Record) -> str:
-    passes = counted(study.rankings[record.id][0].figures.passes, "pass")
+    passes = counted(study.rankings[record.id][0].passes, "pass")
     return f"{counted(len(record.input.frames), 'simulated frame' if record.input.simulated else 'frame')}, {passes}"
 
 
-def _row(study: Study, one: Passed) -> Row:
-    figures = one.figures
+def _row(study: Study, one: Ranked) -> Row:
     return {
-        **study.row(one.record, one.case),
-        "Rank": figures.rank,
-        "Median ms": figures.latency_ms.estimate,
-        "Interval ms": Cell(span(figures.latency_ms), figures.latency_ms.low),
-        "p90 ms": figures.p90_ms,
-        "p99 ms": figures.p99_ms,
-        "Speed-up": Cell("baseline", 1, "quiet")
-        if figures.baseline == one.case.engine
-        else ratio_cell(figures.speedup),
-        "Over": figures.baseline,
+        **study.row(one),
+        "Rank": one.rank,
+        "Median ms": one.latency_ms.estimate,
+        "Interval ms": range_cell(one.latency_ms.low, one.latency_ms.high),
+        "p90 ms": one.p90_ms,
+        "p99 ms": one.p99_ms,
+        "Speed-up": Cell("baseline", 1, "quiet") if one.baseline == one.case.engine else ratio_cell(one.speedup),
+        "Over": one.baseline,
         "Frames": len(one.record.input.frames),
-        "Passes": figures.passes,
-        "First call ms": figures.first_call_ms,
-        "Tuning ms": figures.tuning_ms,
+        "Passes": one.passes,
+        "First call ms": one.first_call_ms,
+        "Tuning ms": one.tuning_ms,
     }
 
 
@@ -97,32 +86,32 @@ def _means(study: Study) -> Iterator[Row]:
         engines = frozenset(case.engine for case in record.cases)
         return machine(record), record.precision, record.threads, record.workload.training, engines
 
-    for records in grouped(study.unswept, kind):
+    for records in grouped(study.as_configured, kind):
         once = newest_of_each(records, lambda record: record.workload.name)
-        if means := mean_speedups(once, study.baseline):
-            for engine, ratio in means.speedups.items():
-                yield {
-                    "Target": f"{records[0].target}: {hardware(records[0])}",
-                    "Precision": records[0].precision,
-                    "Engine": study.engine(engine),
-                    "Speed-up": ratio_cell(ratio),
-                    "Over": means.baseline,
-                    "Workloads": ", ".join(sorted(record.workload.name for record in means.counted)),
-                    "Left out": ", ".join(sorted(record.workload.name for record in means.left_out)),
-                    "Note": "crosses versions of torch or CUDA" if any(map(stacks_differ, means.counted)) else "",
-                }
+        base, speedups, averaged = mean_speedups(once, study.baseline)
+        crossed = any(crossed_stacks(results(record)) for record in averaged)
+        for engine, ratio in speedups.items():
+            yield {
+                "Target": f"{records[0].target}: {records[0].host.hardware.name}",
+                "Precision": records[0].precision,
+                "Engine": study.engine(engine),
+                "Speed-up": ratio_cell(ratio),
+                "Over": base,
+                "Workloads": ", ".join(sorted(record.workload.name for record in averaged)),
+                "Left out": ", ".join(sorted(record.workload.name for record in once if record not in averaged)),
+                "Note": "crosses versions of torch or CUDA" if crossed else "",
+            }
 
 
 def _sustained(study: Study) -> Iterator[Row]:
     for one in study.passed:
         if (run := one.case.sustained) and run.samples_ms:
+            missed = run.missed_deadlines
             yield {
-                **study.row(one.record, one.case),
+                **study.row(one),
                 "Rate Hz": run.rate_hz,
                 "Frames": len(run.samples_ms),
-                "Missed deadlines": Cell(
-                    f"{run.missed_deadlines:,}", run.missed_deadlines, "bad" if run.missed_deadlines else "good"
-                ),
+                "Missed deadlines": Cell(f"{missed:,}", missed, "bad" if missed else "good"),
                 "Median ms": statistics.median(run.samples_ms),
                 "p90 ms": stats.percentile(run.samples_ms, 90),
                 "p99 ms": stats.percentile(run.samples_ms, 99),

@@ -2,48 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
-from sparsebench.common.records import Case, Record
+from sparsebench.common.records import Case, Record, Stack
 from sparsebench.report.content import Commands, Row, Section, section, table
 from sparsebench.report.formatting import pairs_text
 from sparsebench.report.study import Study
 from sparsebench.results.analysis.caveats import OWN
-from sparsebench.results.analysis.standings import grouped
+from sparsebench.results.analysis.questions import grouped
+from sparsebench.results.analysis.results import Result, frame_results
 
 
 def stack(study: Study) -> Section:
-    cases = [(record, case) for record in study.records for case in record.cases if case.stack]
+    probed = [(one, one.case.stack) for one in frame_results(study.records) if one.case.stack]
     adapted = [
-        {**study.row(record, case), "Composed layers": ", ".join(case.composed), "Fused steps": ", ".join(case.fused)}
-        for record, case in cases
-        if case.composed or case.fused
+        {**study.row(one), "Composed layers": ", ".join(one.case.composed), "Fused steps": ", ".join(one.case.fused)}
+        for one, _ in probed
+        if one.case.composed or one.case.fused
     ]
+    hosts = [alike[0] for alike in grouped(map(_host, study.records), lambda row: tuple(row.values()))]
+    engines = [(one, _engine(one.case, stack)) for one, stack in probed]
+    packages = [(one, {"Packages": pairs_text(stack.packages)}) for one, stack in probed]
     return section(
         "Stack and settings",
         "As read back from the machines and the engines' own interpreters.",
         Commands("To measure this again", list(dict.fromkeys(record.command for record in study.records))),
-        table("Machines", _distinct(map(_host, study.records))),
-        table("Engines", _merged(study, [(record, _engine(study, case)) for record, case in cases])),
+        table("Machines", hosts),
+        table("Engines", _merged(study, engines)),
         table(
             "Composed and fused",
             adapted,
             "An engine that lacks a layer has it composed exactly from others, and the cost is counted.",
         ),
         table("Networks and sampling", (_job(study, record) for record in study.records), folded=True),
-        table("Packages", _merged(study, [(record, _packages(study, case)) for record, case in cases]), folded=True),
+        table("Packages", _merged(study, packages), folded=True),
     )
 
 
-def _distinct(rows: Iterable[Row]) -> list[Row]:
-    return [alike[0] for alike in grouped(rows, lambda row: tuple(row.values()))]
-
-
-def _merged(study: Study, rows: list[tuple[Record, Row]]) -> Iterator[Row]:
-    """Equal rows once, with the workloads that they hold for."""
-    for alike in grouped(rows, lambda pair: tuple(pair[1].values())):
-        names = [study.names[record.id] for record, _ in alike]
-        yield {**alike[0][1], "On": "every workload" if len(names) == len(study.records) else ", ".join(names)}
+def _merged(study: Study, rows: Sequence[tuple[Result, Row]]) -> Iterator[Row]:
+    """An engine's equal rows once, with the workloads that they hold for."""
+    for alike in grouped(rows, lambda pair: (pair[0].case.engine, *pair[1].values())):
+        (first, row), names = alike[0], [study.names[one.record.id] for one, _ in alike]
+        workloads = "every workload" if len(names) == len(study.records) else ", ".join(names)
+        yield {"Engine": study.engine(first.case.engine), **row, "On": workloads}
 
 
 def _host(record: Record) -> Row:
@@ -63,23 +64,16 @@ def _host(record: Record) -> Row:
     }
 
 
-def _engine(study: Study, case: Case) -> Row:
-    assert case.stack is not None
+def _engine(case: Case, stack: Stack) -> Row:
     return {
-        "Engine": study.engine(case.engine),
-        "Origin": OWN * case.own,
-        "Version": case.stack.engine_version,
+        "Origin": OWN if case.own else None,
+        "Version": stack.engine_version,
         "Adapter": case.adapter,
-        "Python": case.stack.python,
-        "torch": case.stack.torch,
-        "CUDA": case.stack.cuda,
+        "Python": stack.python,
+        "torch": stack.torch,
+        "CUDA": stack.cuda,
         "Settings": pairs_text(case.settings),
     }
-
-
-def _packages(study: Study, case: Case) -> Row:
-    assert case.stack is not None
-    return {"Engine": study.engine(case.engine), "Packages": pairs_text(case.stack.packages)}
 
 
 def _job(study: Study, record: Record) -> Row:

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from sparsebench.common.records import Case, Record
-from sparsebench.report.content import Bars, Cell, Chart, Row, Section, section, table
-from sparsebench.report.sections.speed import bar
+from collections import defaultdict
+
+from sparsebench.common.records import Record
+from sparsebench.report.content import Bar, Bars, Cell, Chart, Row, Section, section, table
 from sparsebench.report.study import Study
 from sparsebench.results.analysis.attribution import of_the_newest_network
-from sparsebench.results.analysis.caveats import counted, hardware
+from sparsebench.results.analysis.caveats import counted
 from sparsebench.results.analysis.newest import oldest_first
-from sparsebench.results.analysis.results import label
-from sparsebench.results.analysis.standings import grouped, machine, question
+from sparsebench.results.analysis.questions import grouped, label, machine, question
+from sparsebench.results.analysis.results import frame_results
 
 
 def targets(study: Study) -> Section:
-    by_age = oldest_first(study.unswept)
+    by_age = oldest_first(study.as_configured)
     places = grouped(by_age, lambda record: record.target)
     crowded = {records[0].target for records in places if len(set(map(machine, records))) > 1}
 
     def place(record: Record) -> str:
         if record.target in crowded:
-            return f"{record.target} ({hardware(record)}, {record.host.hardware.cores} cores)"
+            return f"{record.target} ({record.host.hardware.name}, {record.host.hardware.cores} cores)"
         return record.target
 
     panels: list[Bars] = []
@@ -30,22 +31,20 @@ def targets(study: Study) -> Section:
         if len(set(map(machine, records))) < 2:
             continue
         varied = len({record.threads for record in records}) > 1
-        latest: dict[tuple[str, str, str], tuple[Record, Case]] = {}
-        for one in records:
-            where = f"{place(one)}, {counted(one.threads, 'thread')}" if varied else place(one)
-            latest |= {(case.engine, one.precision, where): (one, case) for case in one.cases}
-        bars = {key: bar(study, *latest[key], f"{key[2]}, {key[1]}: {key[0]}") for key in latest}
-        if drawn := [bars[key] for key in sorted(bars, key=lambda key: (key[2], key[1])) if bars[key].parts]:
+        bars: dict[tuple[str, str, str], Bar] = {}
+        for one in frame_results(records):
+            engine, precision, threads = one.case.engine, one.record.precision, counted(one.record.threads, "thread")
+            where = f"{place(one.record)}, {threads}" if varied else place(one.record)
+            bars[where, precision, engine] = study.bar(one.record, one.case, f"{where}, {precision}: {engine}")
+        if drawn := [bars[key] for key in sorted(bars, key=lambda key: key[:2]) if bars[key].parts]:
             panels.append(Bars(label(records[0]), drawn))
-        for keys in grouped(bars, lambda key: key[:2]):
-            medians = {
-                f"{key[2]} ms": median.estimate
-                if (median := bars[key].interval)
-                else Cell(bars[key].text, tone="quiet")
-                for key in keys
-            }
+        medians: dict[tuple[str, str], dict[str, Cell | float]] = defaultdict(dict)
+        for (where, precision, engine), bar in bars.items():
+            median_ms = bar.interval.estimate if bar.interval else Cell(bar.text, tone="quiet")
+            medians[engine, precision][f"{where} ms"] = median_ms
+        for (engine, precision), cells in medians.items():
             rows.append(
-                {"Workload": label(records[0]), "Engine": study.engine(keys[0][0]), "Precision": keys[0][1], **medians}
+                {"Workload": label(records[0]), "Engine": study.engine(engine), "Precision": precision, **cells}
             )
     return section(
         "Targets side by side",

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
-from sparsebench.report.content import Cell, Chart, Commands, Plot, Row, Section, Series, section, table
+from sparsebench.report.content import Cell, Chart, Commands, Plot, Row, Section, Series, cell, section, table
 from sparsebench.report.study import Study
 from sparsebench.results.analysis.caveats import OWN, counted
-from sparsebench.results.analysis.standings import grouped
+from sparsebench.results.analysis.questions import grouped, question
 from sparsebench.results.tiled_records import TiledCase, TiledRecord
 
 FIGURES: dict[str, Callable[[TiledRecord, TiledCase], float | None]] = {
@@ -17,10 +17,10 @@ FIGURES: dict[str, Callable[[TiledRecord, TiledCase], float | None]] = {
 }
 
 
-def maps(study: Study) -> Section:
-    cases = [(record, case) for record in study.maps for case in record.cases]
+def tiling(study: Study) -> Section:
+    cases = [(record, case) for record in study.tiled for case in record.cases]
     passed = [(record, case) for record, case in cases if case.status == "ok"]
-    curves = [curve for curve in grouped(study.maps, TiledRecord.setting) if len(curve) > 1]
+    curves = [curve for curve in grouped(study.tiled, _all_but_the_tile) if len(curve) > 1]
     panels = [plot for curve in curves for plot in _plots(study, curve)]
     own = dict.fromkeys(f" {case.engine} is {OWN} engine." for _, case in cases if case.own)
     return section(
@@ -32,7 +32,7 @@ def maps(study: Study) -> Section:
             "maps",
             "By tile size, for each map and voxel size.",
             panels,
-            {case.engine: study.looks[case.engine] for _, case in passed},
+            {case.engine: study.swatches[case.engine] for _, case in passed},
             f"Measured on {'; '.join(dict.fromkeys(', '.join(_conditions(curve[0])) for curve in curves))}."
             + "".join(own),
         ),
@@ -43,13 +43,17 @@ def maps(study: Study) -> Section:
             "peak plus the worker's, libraries included." + "".join(own),
         ),
         table("Seconds by stage, and what was checked", (_details(study, *one) for one in passed), folded=True),
-        Commands("Commands", list(dict.fromkeys(record.command for record in study.maps))),
+        Commands("Commands", list(dict.fromkeys(record.command for record in study.tiled))),
     )
+
+
+def _all_but_the_tile(record: TiledRecord) -> Hashable:
+    return question(record, "tile"), tuple(case.engine for case in record.cases)
 
 
 def _name(study: Study, record: TiledRecord) -> str:
     """With the conditions in which the maps differ."""
-    conditions = zip(_conditions(record), *map(_conditions, study.maps), strict=True)
+    conditions = zip(_conditions(record), *map(_conditions, study.tiled), strict=True)
     return ", ".join([record.workload.name, *(own for own, *every in conditions if len(set(every)) > 1)])
 
 
@@ -63,20 +67,20 @@ def _conditions(record: TiledRecord) -> tuple[str, ...]:
 
 def _lead(study: Study, record: TiledRecord, case: TiledCase) -> Row:
     lengths = {"Voxel m": record.voxel_m, "Tile m": record.tile_m, "Halo m": record.halo_m}
-    cells = {header: Cell(f"{length:g}", length) for header, length in lengths.items()}
+    cells = {header: cell(length, "g") for header, length in lengths.items()}
     return {"Workload": _name(study, record), "Engine": study.engine(case.engine), **cells}
 
 
 def _row(study: Study, record: TiledRecord, case: TiledCase) -> Row:
-    speed, memory, parity = record.points_per_s(case), case.memory, case.parity
+    memory, parity = case.memory, case.parity
     return {
         **_lead(study, record, case),
         "Status": Cell(case.status, tone="good" if case.status == "ok" else "bad"),
         "Tiles checked": Cell(f"{parity.passes} of {record.map.tiles}", parity.passes) if parity else None,
-        "Points a second": speed and round(speed),
+        "Points a second": cell(record.points_per_s(case), ",.0f"),
         "Peak MB": memory.total_mb if memory else None,
         "Device MB": memory.device_mb if memory else None,
-        "Labels as untiled": None if case.agreement is None else Cell(f"{case.agreement:.2%}", case.agreement),
+        "Labels as untiled": cell(case.agreement, ".2%"),
         "Worker MB": memory.worker_mb if memory else None,
         "Untiled worker MB": case.untiled_worker_mb,
         "Reason": case.reason,
@@ -84,13 +88,13 @@ def _row(study: Study, record: TiledRecord, case: TiledCase) -> Row:
 
 
 def _details(study: Study, record: TiledRecord, case: TiledCase) -> Row:
-    assert case.parity and case.parity.rel_l2 is not None and case.checked_voxels and case.voxels
+    assert case.parity and case.checked_voxels and case.voxels
     return {
         **_lead(study, record, case),
         **{stage.capitalize(): seconds for stage, seconds in case.seconds.items()},
         "Resumed": case.resumed_tiles or None,
-        "Voxels checked": Cell(f"{case.checked_voxels / case.voxels:.0%}", case.checked_voxels / case.voxels),
-        "Relative L2": Cell(f"{case.parity.rel_l2:.1e}", case.parity.rel_l2),
+        "Voxels checked": cell(case.checked_voxels / case.voxels, ".0%"),
+        "Relative L2": cell(case.parity.rel_l2, ".1e"),
         "Oracle MB": case.memory.oracle_mb if case.memory else None,
         "Measured on": "; ".join([", ".join(_conditions(record)), *record.map.notes]),
     }
@@ -103,6 +107,6 @@ def _plots(study: Study, curve: list[TiledRecord]) -> Iterator[Plot]:
         series = []
         for own in grouped(cases, lambda pair: pair[1].engine):
             if points := [(one.tile_m, y) for one, case in own if (y := figure(one, case)) is not None]:
-                series.append(Series(study.looks[own[0][1].engine], points))
+                series.append(Series(study.swatches[own[0][1].engine], points))
         if series:
             yield Plot(f"{_name(study, curve[0])} at {curve[0].voxel_m:g} m", "tile side in m", label, series, ticks)

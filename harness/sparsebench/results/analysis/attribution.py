@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-from sparsebench.common.records import Record
+from typing import TypeVar
+
+from sparsebench.common.records import Case, EngineResult, Record
 from sparsebench.results.analysis.newest import recency
-from sparsebench.results.analysis.results import Side, conditions
+from sparsebench.results.analysis.questions import conditions
+from sparsebench.results.analysis.results import Result
+from sparsebench.results.tiled_records import AnyRecord
+
+SameKind = TypeVar("SameKind", bound=AnyRecord)
 
 
-def differences(old: Record, new: Record) -> list[str]:
+def differences(old: AnyRecord, new: AnyRecord) -> list[str]:
     """Why two records cannot be compared at all; empty if they can."""
     before, after = conditions(old), conditions(new)
-    found = [f"the {name} ({before[name]} and {after[name]})" for name in before if before[name] != after[name]]
+    found = [f"the {name} ({was} and {after.get(name)})" for name, was in before.items() if was != after.get(name)]
     if not found and (change := network_change(old, new)):
         found.append(change)
     return found
 
 
-def network_change(old: Record, new: Record) -> str | None:
+def network_change(old: AnyRecord, new: AnyRecord) -> str | None:
     """Of two records that were put the same question: what shows that they ran different networks all the same."""
+    if old.workload.code and new.workload.code and old.workload.code != new.workload.code:
+        return f"the network's code ({old.workload.code} and {new.workload.code})"
+    if not (isinstance(old, Record) and isinstance(new, Record)):
+        return None
     before, after = old.workload, new.workload
-    if before.code and after.code and before.code != after.code:
-        return f"the network's code ({before.code} and {after.code})"
     for key, value in before.voxels.items():
         if after.voxels.get(key, value) != value:
             return f"the network's voxels.{key} ({value} and {after.voxels[key]})"
@@ -29,33 +37,39 @@ def network_change(old: Record, new: Record) -> str | None:
     return "the network's layers" if old.layers != new.layers else None
 
 
-def of_the_newest_network(records: list[Record]) -> list[Record]:
+def of_the_newest_network(records: list[SameKind]) -> list[SameKind]:
     """Of records that were put the same question, those that ran the network of the newest."""
     newest = max(records, key=recency)
     return [record for record in records if not network_change(record, newest)]
 
 
-def network_in_doubt(old: Record, new: Record) -> bool:
+def network_in_doubt(old: AnyRecord, new: AnyRecord) -> bool:
     """Whether the network's code may have changed unseen, since format 1 holds no hash of it.
 
     It is part of the identity, so equal identities settle it. Between two records of one release, it is taken to be
     unchanged if an engine or the host accounts for the new identity.
     """
-    if min(old.format_version, new.format_version) > 1 or old.identity == new.identity:
+    if (old.workload.code and new.workload.code) or old.identity == new.identity:
         return False
-    before, after = ([(case.engine, case.stack, case.settings) for case in record.cases] for record in (old, new))
+    before, after = ([(case.engine, case.stack, settings(case)) for case in record.cases] for record in (old, new))
     return old.code != new.code or (before == after and old.host == new.host)
 
 
-def contended(side: Side, paired: bool = False) -> bool:
+def settings(case: EngineResult) -> dict[str, object]:
+    """A tiled record does not hold them."""
+    return case.settings if isinstance(case, Case) else {}
+
+
+def contended(result: Result, paired: bool = False) -> bool:
     """Engines that took turns on one core shared its neighbours, whose effect cancels in their ratio."""
-    on_gpu = side.case.telemetry is not None and side.case.telemetry.contended
-    return on_gpu or (side.case.contended and not paired)
+    seen = result.case.telemetry if isinstance(result.case, Case) else None
+    return (seen is not None and seen.contended) or (result.case.contended and not paired)
 
 
-def stack_changes(baseline: Side, candidate: Side) -> list[str]:
+def stack_changes(baseline: Result, candidate: Result) -> list[str]:
     old, new = _stack_facts(baseline), _stack_facts(candidate)
-    if not (baseline.case.processes and candidate.case.processes):  # what one side never reported did not change
+    # What one side never reported did not change.
+    if not all(case.processes if isinstance(case, Case) else case.seconds for case in (baseline.case, candidate.case)):
         old, new = ({key: side[key] for key in old if key in new} for side in (old, new))
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     lines = [f"{key}: {old.get(key, 'absent')} -> {new.get(key, 'absent')}" for key in changed]
@@ -64,13 +78,13 @@ def stack_changes(baseline: Side, candidate: Side) -> list[str]:
     return lines + [f"{name}: its code differs" for name in edited]
 
 
-def _stack_facts(side: Side) -> dict[str, object]:
+def _stack_facts(result: Result) -> dict[str, object]:
     """All that is recorded of the host and the stack, but for the hardware and what the packages' versions repeat."""
-    record, case = side.record, side.case
+    record, case = result.record, result.case
     facts: dict[str, object] = {"target": record.target, "host": record.host.name}
     facts |= {name: value for name, value in vars(record.host).items() if name not in ("name", "hardware")}
-    facts |= {"sparsebench code": record.code, "adapter": case.adapter}
+    facts |= {"sparsebench code": record.code, "adapter": case.adapter if isinstance(case, Case) else None}
     if stack := case.stack:
         facts |= {"python": stack.python, "CUDA": stack.cuda, "engine_build": stack.engine_build}
         facts |= stack.packages | stack.variables
-    return facts | {f"setting {key}": value for key, value in case.settings.items()}
+    return facts | {f"setting {key}": value for key, value in settings(case).items()}

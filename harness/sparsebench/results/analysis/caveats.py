@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from sparsebench.common.records import Case, Record, Stack
-from sparsebench.results.analysis.results import stacks_differ
-from sparsebench.results.analysis.standings import grouped
-from sparsebench.results.analysis.stats import Interval
+from collections.abc import Iterable
+
+from sparsebench.common.intervals import Interval
+from sparsebench.common.records import EngineResult, Record
+from sparsebench.results.analysis.questions import grouped
+from sparsebench.results.analysis.results import Result, results
+from sparsebench.results.tiled_records import AnyRecord, TiledRecord
 
 OWN = "sparsebench's own"
+PARTLY_CHECKED = "Only some tiles were checked against float64. The others were run twice, and agreed with themselves."
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def listed(names: list[str]) -> str:
@@ -24,32 +29,36 @@ def bounds(ratio: Interval) -> str:
     return f"{ratio.low:.{digits}f} to {ratio.high:.{digits}f}"
 
 
-def labels(record: Record) -> list[str]:
+def labels(record: AnyRecord) -> list[str]:
     applies = {
         "training step": record.workload.training,
-        "simulated input": record.input.simulated,
+        "simulated input": (record.map if isinstance(record, TiledRecord) else record.input).simulated,
         "reduced frames": record.workload.reduced,
         "untrained weights": record.workload.weights is None,
     }
     return [name for name in applies if applies[name]]
 
 
-def _torch(stack: Stack) -> str:
-    return f"torch {stack.torch} with CUDA {stack.cuda}" if stack.cuda else f"torch {stack.torch}"
+def crossed_stacks(ranked: Iterable[Result]) -> list[str]:
+    """A warning, if those that passed ran on different versions of torch or CUDA."""
+    stacks = [(one.case.engine, stack) for one in ranked if (stack := one.case.stack) and one.case.status == "ok"]
+    sides = []
+    for alike in grouped(stacks, lambda pair: (pair[1].torch, pair[1].cuda)):
+        engines, stack = list(dict.fromkeys(engine for engine, _ in alike)), alike[0][1]
+        sides.append(f"{listed(engines)} on torch {stack.torch}" + (f" with CUDA {stack.cuda}" if stack.cuda else ""))
+    return [f"The ranking crosses versions of torch or CUDA: {'; '.join(sides)}."] if len(sides) > 1 else []
 
 
-def warnings(record: Record) -> list[str]:
-    found = []
-    if stacks_differ(record):
-        stacks = {case.engine: _torch(case.stack) for case in record.cases if case.stack and case.status == "ok"}
-        sides = [f"{listed(engines)} on {stacks[engines[0]]}" for engines in grouped(stacks, stacks.get)]
-        found.append(f"The ranking crosses versions of torch or CUDA: {'; '.join(sides)}.")
-    if not record.sampling.interleaved:
+def warnings(record: AnyRecord) -> list[str]:
+    found = crossed_stacks(results(record))
+    if isinstance(record, Record) and not record.sampling.interleaved:
         found.append("The engines did not fit in memory together, so whole processes took turns in place of passes.")
     return found + disturbances(record)
 
 
-def disturbances(record: Record) -> list[str]:
+def disturbances(record: AnyRecord) -> list[str]:
+    if isinstance(record, TiledRecord):
+        return [PARTLY_CHECKED] if any(case.checked_voxels != case.voxels for case in record.cases) else []
     watched = {case.engine: case.telemetry for case in record.cases if case.telemetry and case.status == "ok"}
     found = []
     if throttled := [engine for engine, seen in watched.items() if seen.throttled]:
@@ -62,9 +71,5 @@ def disturbances(record: Record) -> list[str]:
     return found
 
 
-def engine_label(case: Case) -> str:
+def engine_label(case: EngineResult) -> str:
     return f"{case.engine} ({OWN})" if case.own else case.engine
-
-
-def hardware(record: Record) -> str:
-    return record.host.hardware.name

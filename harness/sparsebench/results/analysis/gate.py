@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from sparsebench.common import intervals
-from sparsebench.common.intervals import speed
-from sparsebench.common.records import Case
+from sparsebench.common.intervals import Interval, Samples, median, speed
+from sparsebench.common.records import Case, Memory, Record
 from sparsebench.common.schedule import FEWEST_PROCESSES, Thresholds
 from sparsebench.results.analysis import stats
 from sparsebench.results.analysis.attribution import contended, network_in_doubt, stack_changes
 from sparsebench.results.analysis.caveats import disturbances
-from sparsebench.results.analysis.results import Side, label, latencies, layer_times, map_times
-from sparsebench.results.analysis.stats import Interval
+from sparsebench.results.analysis.questions import label
+from sparsebench.results.analysis.results import Result, latencies, map_times, median_times
+from sparsebench.results.tiled_records import TiledCase
 
 Verdict = Literal["faster", "slower", "same", "inconclusive", "wrong", "broken"]
 NO_REGRESSION, REGRESSION, INCONCLUSIVE = 0, 1, 3
@@ -25,14 +25,14 @@ LAYERS_NAMED = 5
 class Pairing:
     """What there is to compare."""
 
-    pairs: list[tuple[Side, Side]]  # the baseline's, then the candidate's
+    pairs: list[tuple[Result, Result]]  # the baseline's, then the candidate's
     uncompared: list[str] = field(default_factory=list)  # what should have had a pair, and why it has none
     added: list[str] = field(default_factory=list)  # what only the candidate holds, and passed
 
 
-@dataclass(frozen=True)
+@dataclass
 class Comparison:
-    """Ratios are the candidate's figure over the baseline's."""
+    """Ratios are the candidate's figure over the baseline's. `compare` fills it in."""
 
     workload: str
     precision: str
@@ -50,9 +50,9 @@ class Comparison:
     note: str = ""
     processes: int = 0
     latency_ratio: Interval | None = None
-    latency_ms: tuple[float, float] | None = None
+    latency_ms: tuple[float, float] | None = None  # of a tiled job, the network's time for all tiles
     kernel_map_ratio: Interval | None = None
-    peak_memory_mb: tuple[float, float] | None = None
+    peak_memory_mb: tuple[float, float] | None = None  # of a tiled job, the worker's whole process
     moved_layers_ms: dict[str, float] = field(default_factory=dict)
 
 
@@ -75,7 +75,7 @@ def judge(pairing: Pairing, thresholds: Thresholds) -> Outcome:
     return Outcome(comparisons, pairing.uncompared, pairing.added)
 
 
-def compare(baseline: Side, candidate: Side, thresholds: Thresholds, workloads: int) -> Comparison:
+def compare(baseline: Result, candidate: Result, thresholds: Thresholds, workloads: int) -> Comparison:
     """The error rate is split across `workloads` comparisons."""
     old, new, record = baseline.case, candidate.case, candidate.record
     found = Comparison(
@@ -98,8 +98,13 @@ def compare(baseline: Side, candidate: Side, thresholds: Thresholds, workloads: 
     if old.status != "ok":
         return replace(found, uncompared=[f"the baseline is {old.status}: {old.reason}"])
 
-    found = _with_figures(found, baseline, candidate, thresholds, workloads)
-    if any(contended(side, paired=baseline.record.id == record.id) for side in (baseline, candidate)):
+    paired, rate = baseline.record.id == record.id, thresholds.error_rate / workloads
+    if isinstance(old, Case) and isinstance(new, Case) and isinstance(record, Record):
+        _compare_frames(found, old, new, thresholds, rate / len(record.sampling.looks) if paired else rate, paired)
+    elif isinstance(old, TiledCase) and isinstance(new, TiledCase):
+        _compare_tiled(found, old, new, thresholds, rate)
+    found.note = " ".join(dict.fromkeys([found.note, *disturbances(baseline.record), *disturbances(record)])).strip()
+    if contended(baseline, paired) or contended(candidate, paired):
         return _withheld(found, "something else was using the device; measure again when it is free")
     if found.regressions and network_in_doubt(baseline.record, record):
         return _withheld(found, "format 1 does not show that the network's code is the same; measure both again")
@@ -114,52 +119,58 @@ def _withheld(found: Comparison, reason: str) -> Comparison:
     return replace(found, verdict="inconclusive", regressions=[], uncompared=uncompared, moved_layers_ms={})
 
 
-def _with_figures(
-    found: Comparison, baseline: Side, candidate: Side, thresholds: Thresholds, workloads: int
-) -> Comparison:
-    old, new, record = baseline.case, candidate.case, candidate.record
-    paired = baseline.record.id == record.id
-    rate = thresholds.error_rate / workloads / (len(record.sampling.looks) if paired else 1)
+def _judge_speed(found: Comparison, ratio: Interval, thresholds: Thresholds) -> None:
+    found.latency_ratio, found.verdict = ratio, speed(ratio, thresholds)
+    if found.verdict == "slower":
+        found.regressions.append(f"latency is up {ratio.estimate - 1:.1%}")
 
-    def ratio(before: stats.Samples, after: stats.Samples) -> Interval | None:
+
+def _compare_tiled(found: Comparison, old: TiledCase, new: TiledCase, thresholds: Thresholds, rate: float) -> None:
+    """Only the engine's part counts: the driver's stages and memory are the same code for both."""
+    assert old.memory and new.memory and old.parity and new.parity  # the store refuses a pass without them
+    found.processes = 1
+    found.latency_ms = before_ms, after_ms = 1e3 * old.seconds["network"], 1e3 * new.seconds["network"]
+    _judge_speed(found, stats.unpaired_ratio([[after_ms]], [[before_ms]], rate, thresholds.drift), thresholds)
+    found.note = f"Each side is one measurement, so the interval is only the drift of {thresholds.drift:.0%}."
+    if found.verdict == "inconclusive":
+        found.note += " --same-within sets how wide it may be to pass."
+    found.peak_memory_mb = old.memory.worker_mb, new.memory.worker_mb
+    found.regressions += _larger("the worker's memory", *found.peak_memory_mb, thresholds)
+    if old.memory.device_mb and new.memory.device_mb:
+        found.regressions += _larger("device memory", old.memory.device_mb, new.memory.device_mb, thresholds)
+    elif old.memory.device_mb or new.memory.device_mb:
+        found.uncompared.append("device memory was measured for one side only")
+    if new.parity.passes < old.parity.passes:
+        found.uncompared.append(f"the oracle checked {old.parity.passes} tiles before, and {new.parity.passes} now")
+
+
+def _compare_frames(found: Comparison, old: Case, new: Case, thresholds: Thresholds, rate: float, paired: bool) -> None:
+    def ratio(before: Samples, after: Samples) -> Interval | None:
         if min(len(before), len(after)) < FEWEST_PROCESSES:
             return None
         if paired:
             return stats.paired_ratio(after, before, rate)
         return stats.unpaired_ratio(after, before, rate, thresholds.drift)
 
-    latency = ratio(latencies(old), latencies(new))
-    maps = ratio(*_paired_map_times(old, new)) if paired else ratio(map_times(old), map_times(new))
-    verdict = speed(latency, thresholds) if latency else "inconclusive"
-    regressions = []
-    if latency and verdict == "slower":
-        regressions.append(f"latency is up {latency.estimate - 1:.1%}")
-    if maps and maps.low > 1 and maps.estimate > 1 + thresholds.kernel_map_change:
-        regressions.append(f"kernel-map time is up {maps.estimate - 1:.1%}")
-    uncompared = _memory_gaps(old, new)
-    if maps is None:
-        uncompared += _kernel_map_gaps(old, new, thresholds)
-    if {"decoys", "remembering"} & new.failed_probes.keys():
-        uncompared.append("the candidate could not be checked for work kept from frame to frame")
-    notes = disturbances(baseline.record) + disturbances(record)
+    found.processes = len(new.processes)
+    found.latency_ms = median(latencies(old)), median(latencies(new))
+    if latency := ratio(latencies(old), latencies(new)):
+        _judge_speed(found, latency, thresholds)
     if not paired:
-        notes.insert(0, f"The interval allows for a drift of {thresholds.drift:.0%} between separate runs.")
-    return replace(
-        found,
-        verdict=verdict,
-        regressions=regressions + _memory_regressions(old, new, thresholds),
-        uncompared=uncompared,
-        note=" ".join(dict.fromkeys(notes)),
-        processes=len(new.processes),
-        latency_ratio=latency,
-        latency_ms=(stats.median(latencies(old)), stats.median(latencies(new))),
-        kernel_map_ratio=maps,
-        peak_memory_mb=(old.memory.peak_mb, new.memory.peak_mb) if old.memory and new.memory else None,
-        moved_layers_ms=_moved_layers(old, new, verdict),
-    )
+        found.note = f"The interval allows for a drift of {thresholds.drift:.0%} between separate runs."
+    found.moved_layers_ms = _moved_layers(old, new, found.verdict)
+    maps = ratio(*_paired_map_times(old, new)) if paired else ratio(map_times(old), map_times(new))
+    found.kernel_map_ratio = maps
+    if maps is None:
+        found.uncompared += _kernel_map_gaps(old, new, thresholds)
+    elif maps.low > 1 and maps.estimate > 1 + thresholds.kernel_map_change:
+        found.regressions.append(f"kernel-map time is up {maps.estimate - 1:.1%}")
+    _compare_memory(found, old.memory, new.memory, thresholds)
+    if {"decoys", "remembering"} & new.failed_probes.keys():
+        found.uncompared.append("the candidate could not be checked for work kept from frame to frame")
 
 
-def _paired_map_times(old: Case, new: Case) -> tuple[stats.Samples, stats.Samples]:
+def _paired_map_times(old: Case, new: Case) -> tuple[Samples, Samples]:
     """Of the rounds in which both sides' maps were timed: a probe can fail in one process alone."""
     rounds = [(a.kernel_map_ms, b.kernel_map_ms) for a, b in zip(old.processes, new.processes, strict=True)]
     timed = [(before, after) for before, after in rounds if any(before) and any(after)]
@@ -175,40 +186,35 @@ def _kernel_map_gaps(old: Case, new: Case, thresholds: Thresholds) -> list[str]:
         return []
     if not after:
         return ["kernel-map time was not measured for the candidate"]
-    growth = stats.median(after) / stats.median(before) - 1
+    growth = median(after) / median(before) - 1
     if growth > thresholds.kernel_map_change:
         return [f"kernel-map time seems up {growth:.1%}, but was measured in too few processes to tell"]
     return []
 
 
-def _memory_gaps(old: Case, new: Case) -> list[str]:
-    if not old.memory or not new.memory:
+def _larger(what: str, before_mb: float, after_mb: float, thresholds: Thresholds) -> list[str]:
+    grew = after_mb - before_mb > max(before_mb * thresholds.memory_change, MEMORY_STEP_MB)
+    return [f"{what} is up from {before_mb:.1f} to {after_mb:.1f} MB"] if grew else []
+
+
+def _compare_memory(found: Comparison, old: Memory | None, new: Memory | None, thresholds: Thresholds) -> None:
+    if not old or not new:
         sides = {"baseline": old, "candidate": new}
-        return [f"memory was not measured for the {name}" for name, case in sides.items() if not case.memory]
-    if old.memory.growth_mb_per_frame is not None and new.memory.growth_mb_per_frame is None:
-        return ["memory growth was not measured for the candidate"]
-    return []
-
-
-def _memory_regressions(old: Case, new: Case, thresholds: Thresholds) -> list[str]:
-    if not old.memory or not new.memory:
-        return []
-    found = []
-    before, after = old.memory.peak_mb, new.memory.peak_mb
-    if after - before > max(before * thresholds.memory_change, MEMORY_STEP_MB):
-        found.append(f"peak memory is up from {before:.1f} to {after:.1f} MB")
-    before, after = old.memory.process_mb, new.memory.process_mb
-    if not found and after > before * (1 + thresholds.memory_change):
-        found.append(f"the whole process is up from {before:.0f} to {after:.0f} MB")
-    was, now = old.memory.growth_mb_per_frame, new.memory.growth_mb_per_frame
+        found.uncompared += [f"memory was not measured for the {name}" for name in sides if not sides[name]]
+        return
+    found.peak_memory_mb = old.peak_mb, new.peak_mb
+    larger = _larger("peak memory", old.peak_mb, new.peak_mb, thresholds)
+    found.regressions += larger or _larger("the whole process", old.process_mb, new.process_mb, thresholds)
+    was, now = old.growth_mb_per_frame, new.growth_mb_per_frame
+    if was is not None and now is None:
+        found.uncompared.append("memory growth was not measured for the candidate")
     if was is not None and now is not None and now - max(was, 0) > thresholds.leak_mb_per_frame:
-        found.append(f"memory leaks: it grows by {now:.2f} MB with each frame")
-    return found
+        found.regressions.append(f"memory leaks: it grows by {now:.2f} MB with each frame")
 
 
-def _moved_layers(old: Case, new: Case, verdict: intervals.Speed) -> dict[str, float]:
+def _moved_layers(old: Case, new: Case, verdict: Verdict) -> dict[str, float]:
     direction = {"slower": 1, "faster": -1}.get(verdict, 0)
-    before, after = layer_times(old), layer_times(new)
+    before, after = median_times(old), median_times(new)
     moves = {name: after[name] - before[name] for name in after if name in before}
     largest = sorted(moves, key=lambda name: -direction * moves[name])[:LAYERS_NAMED]
     return {name: moves[name] for name in largest if direction * moves[name] > 0}

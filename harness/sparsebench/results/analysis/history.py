@@ -6,20 +6,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from sparsebench.common.intervals import Interval
 from sparsebench.common.records import Record
 from sparsebench.common.schedule import Thresholds
 from sparsebench.results.analysis import stats
 from sparsebench.results.analysis.attribution import contended, network_change, network_in_doubt
 from sparsebench.results.analysis.newest import oldest_first, recency
-from sparsebench.results.analysis.results import Side, latencies
-from sparsebench.results.analysis.standings import family, grouped, question
-from sparsebench.results.analysis.stats import Interval
+from sparsebench.results.analysis.questions import family, grouped, question
+from sparsebench.results.analysis.results import FrameResult, frame_results, latencies
 
 
 @dataclass(frozen=True)
 class Step:
-    before: Side
-    after: Side
+    before: FrameResult
+    after: FrameResult
     change: Literal["slower", "faster", "broke", "mended", "network in doubt", "device shared"]
     ratio: Interval | None = None  # the later latency over the earlier
 
@@ -58,20 +58,20 @@ def _by_network(records: list[Record]) -> list[list[Record]]:
     return stretches
 
 
-def _successions(records: list[Record]) -> list[tuple[Side, Side]]:
+def _successions(records: list[Record]) -> list[tuple[FrameResult, FrameResult]]:
     """Each case after its engine's last run: under the same name where that run had it, or else another version."""
     pairs = []
-    last: dict[str, list[Side]] = {}
+    last: dict[str, list[FrameResult]] = {}
     for record in records:
-        sides = [Side(record, case) for case in record.cases if case.status != "unavailable"]
-        for side in sides:
-            if earlier := last.get(family(side.case.engine)):
-                pairs.append((next((one for one in earlier if one.case.engine == side.case.engine), earlier[-1]), side))
-        last |= {family(kin[0].case.engine): kin for kin in grouped(sides, lambda side: family(side.case.engine))}
+        ran = [one for one in frame_results([record]) if one.case.status != "unavailable"]
+        for new in ran:
+            if earlier := last.get(family(new.case.engine)):
+                pairs.append((next((old for old in earlier if old.case.engine == new.case.engine), earlier[-1]), new))
+        last |= {family(kin[0].case.engine): kin for kin in grouped(ran, lambda one: family(one.case.engine))}
     return pairs
 
 
-def _step(before: Side, after: Side) -> Step | None:
+def _step(before: FrameResult, after: FrameResult) -> Step | None:
     was_ok, is_ok = before.case.status == "ok", after.case.status == "ok"
     if not (was_ok and is_ok):
         return Step(before, after, "mended" if is_ok else "broke") if was_ok != is_ok else None

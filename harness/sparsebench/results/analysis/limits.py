@@ -1,4 +1,4 @@
-"""A deployment's limits, and whether one measured case keeps them."""
+"""A deployment's limits, and whether one result keeps them."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sparsebench.common.records import Case, Record
 from sparsebench.results.analysis import stats
-from sparsebench.results.analysis.results import energy_mj, footprint_mb, latencies
+from sparsebench.results.analysis.results import FrameResult, Result, TiledResult, latencies
 
 AGREEMENTS = ("label_agreement", "neighbour_agreement", "box_agreement")
 
@@ -28,6 +27,12 @@ class Limits:
     def budgets_accuracy(self) -> bool:
         return any(limit is not None for limit in (self.max_rel_l2, self.min_agreement, self.max_score_drop))
 
+    @property
+    def of_frames_only(self) -> list[str]:
+        """The flags given that mean nothing for a tiled map."""
+        names = "max_latency_ms", "min_fps", "max_energy_mj", "max_score_drop"
+        return [f"--{name.replace('_', '-')}" for name in names if getattr(self, name) is not None]
+
 
 @dataclass(frozen=True)
 class Objection:
@@ -35,11 +40,11 @@ class Objection:
     measured: bool = True  # False: nothing is known against the engine, and nothing for it
 
 
-def frame_times(record: Record, case: Case) -> list[float]:
+def frame_times(result: FrameResult) -> list[float]:
     """From points to outputs: the sustained run, or else each pass plus the voxelisation of its frame."""
+    case, voxelise = result.case, result.record.voxelise_ms
     if case.sustained and case.sustained.samples_ms:
         return case.sustained.samples_ms
-    voxelise = record.voxelise_ms
     return [ms + voxelise[turn % len(voxelise)] for passes in latencies(case) for turn, ms in enumerate(passes)]
 
 
@@ -47,31 +52,31 @@ def frames_per_second(times: list[float]) -> float:
     return 1e3 / statistics.fmean(times)
 
 
-def objections(record: Record, case: Case, limits: Limits) -> list[Objection]:
+def objections(result: Result, limits: Limits) -> list[Objection]:
+    case = result.case
     if case.status != "ok":
         return [Objection(f"{case.status}: {case.reason}")]
-    times = frame_times(record, case)
-    memory = "device memory" if record.host.hardware.device else "the whole process"
-    found = [
-        *_beyond(
-            f"p{limits.percentile} from points to outputs",
-            stats.percentile(times, limits.percentile),
-            limits.max_latency_ms,
-            " ms",
-            unknown=f"needs more passes than the {len(times)} measured; run with --sustain or more --frames",
-        ),
-        *_beyond("the frame rate", frames_per_second(times), limits.min_fps, " fps", least=True),
-        *_beyond(memory, footprint_mb(record, case), limits.max_memory_mb, " MB"),
-        *_beyond("energy", energy_mj(case), limits.max_energy_mj, " mJ"),
-        *_beyond("the relative L2 error", case.parity.rel_l2 if case.parity else None, limits.max_rel_l2),
-    ]
-    agreement = min((case.task[name] for name in AGREEMENTS if name in case.task), default=None)
-    drops = [
-        case.task[f"reference_{name}"] - score for name, score in case.task.items() if f"reference_{name}" in case.task
-    ]
-    found += _beyond("agreement with the oracle", agreement, limits.min_agreement, least=True)
-    found += _beyond("the drop in task score", max(drops, default=None), limits.max_score_drop)
+    found = list(_against_frames(result, limits)) if isinstance(result, FrameResult) else []
+    if isinstance(result, TiledResult):
+        found += [Objection(f"{flag} does not apply to a tiled map", measured=False) for flag in limits.of_frames_only]
+        found += _beyond("agreement with an untiled pass", result.case.agreement, limits.min_agreement, least=True)
+    memory = "device memory" if result.record.host.hardware.device else "the whole process"
+    found += _beyond(memory, result.footprint_mb, limits.max_memory_mb, " MB")
+    found += _beyond("the relative L2 error", case.parity.rel_l2 if case.parity else None, limits.max_rel_l2)
     return found
+
+
+def _against_frames(result: FrameResult, limits: Limits) -> Iterator[Objection]:
+    times, task = frame_times(result), result.case.task
+    frame_ms, what = stats.percentile(times, limits.percentile), f"p{limits.percentile} from points to outputs"
+    too_few = f"needs more passes than the {len(times)} measured; run with --sustain or more --frames"
+    yield from _beyond(what, frame_ms, limits.max_latency_ms, " ms", unknown=too_few)
+    yield from _beyond("the frame rate", frames_per_second(times), limits.min_fps, " fps", least=True)
+    yield from _beyond("energy", result.energy_mj, limits.max_energy_mj, " mJ")
+    agreement = min((task[name] for name in AGREEMENTS if name in task), default=None)
+    yield from _beyond("agreement with the oracle", agreement, limits.min_agreement, least=True)
+    drops = [task[f"reference_{name}"] - score for name, score in task.items() if f"reference_{name}" in task]
+    yield from _beyond("the drop in task score", max(drops, default=None), limits.max_score_drop)
 
 
 def _beyond(

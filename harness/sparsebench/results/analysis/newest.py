@@ -3,53 +3,49 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
-from datetime import datetime
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TypeVar
 
-from sparsebench.common.records import Record
-from sparsebench.results.analysis.results import Side
-from sparsebench.results.analysis.standings import family, grouped, question
+from sparsebench.results.analysis.questions import family, grouped, question
+from sparsebench.results.analysis.results import Result
 from sparsebench.results.heads import RecordHead
+from sparsebench.results.tiled_records import AnyRecord
+
+Dated = TypeVar("Dated", bound=AnyRecord | RecordHead)
+AnyResult = TypeVar("AnyResult", bound=Result)
 
 
-class Dated(Protocol):
-    id: str
-    created: datetime
-
-
-AnyDated = TypeVar("AnyDated", bound=Dated)
-RecordOrHead = TypeVar("RecordOrHead", Record, RecordHead)
-
-
-def recency(record: Dated) -> tuple[float, str]:
+def recency(record: AnyRecord | RecordHead) -> tuple[float, str]:
     """Greater for a newer record. The id breaks a tie, so that files' names and order never decide."""
     return record.created.timestamp(), record.id
 
 
-def oldest_first(records: Iterable[AnyDated]) -> list[AnyDated]:
+def oldest_first(records: Iterable[Dated]) -> list[Dated]:
     return sorted(records, key=recency)
 
 
-def newest_of_each(records: Iterable[AnyDated], key: Callable[[AnyDated], Hashable]) -> list[AnyDated]:
+def newest_of_each(records: Iterable[Dated], key: Callable[[Dated], Hashable]) -> list[Dated]:
     """Oldest first."""
     return oldest_first(alike[-1] for alike in grouped(oldest_first(records), key))
 
 
-def newest_results(records: Iterable[Record]) -> list[Side]:
-    """For each question and engine name, its case in the newest record that holds it, be it a failure. Oldest first."""
-    sides = [Side(record, case) for record in oldest_first(records) for case in record.cases]
-    newest = {(question(side.record), side.case.engine): side for side in sides}
-    return [side for side in sides if newest[question(side.record), side.case.engine] is side]
+def newest_results(results: Iterable[AnyResult]) -> list[AnyResult]:
+    """For each question and engine name, the result in the newest record, be it a failure. Oldest first."""
+    by_age = sorted(results, key=lambda one: recency(one.record))
+    newest = {(question(one.record), one.case.engine): one for one in by_age}
+    return [one for one in by_age if newest[question(one.record), one.case.engine] is one]
 
 
-def current(records: Iterable[RecordOrHead]) -> list[RecordOrHead]:
-    """Oldest first, without those whose engines a newer record put to the same question, at whatever version."""
+def current(records: Iterable[Dated], only: Mapping[str, list[str]] | None = None) -> list[Dated]:
+    """Oldest first, without those whose engines a newer record put to the same question, at whatever version.
+
+    `only` holds, by record id, the engines that count, if not all do.
+    """
     kept = []
     for alike in grouped(oldest_first(records), question):
         newer: list[Counter[str]] = []
         for record in reversed(alike):
-            engines = Counter(family(case.engine) for case in record.cases)
+            engines = Counter(map(family, only[record.id] if only else (case.engine for case in record.cases)))
             if not any(engines <= others for others in newer):
                 newer.append(engines)
                 kept.append(record)

@@ -1,21 +1,30 @@
-"""Which engine to deploy, given a deployment's limits."""
+"""Which engine to deploy, and for a tiled map in which tiles, given a deployment's limits."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
+from sparsebench.common.intervals import Interval, median
 from sparsebench.common.records import Case, Record
-from sparsebench.common.schedule import Thresholds
+from sparsebench.common.schedule import DRIFT, Thresholds
 from sparsebench.results.analysis import caveats, stats
-from sparsebench.results.analysis.attribution import of_the_newest_network
+from sparsebench.results.analysis.attribution import of_the_newest_network, settings
 from sparsebench.results.analysis.limits import Limits, Objection, frame_times, frames_per_second, objections
 from sparsebench.results.analysis.newest import current, newest_results
-from sparsebench.results.analysis.results import Side, footprint_mb, label, latencies, speedup
-from sparsebench.results.analysis.standings import CANDIDATE, Passed, grouped, question, ranking, version
-from sparsebench.results.analysis.stats import Interval
+from sparsebench.results.analysis.questions import CANDIDATE, grouped, label, question, typical_voxels
+from sparsebench.results.analysis.results import (
+    FrameResult,
+    Result,
+    TiledResult,
+    frame_results,
+    latencies,
+    tiled_results,
+)
+from sparsebench.results.analysis.standings import Ranked, ranking, speedup
+from sparsebench.results.tiled_records import AnyRecord, CloudFacts, TiledRecord
 
-Outcome = Literal["choice", "tie", "none fits", "cannot tell"]
+Decision = Literal["choice", "tie", "none fits", "cannot tell"]
 MEASURED = "Measured in PyTorch eager mode; not with TensorRT, and not in int8."
 
 
@@ -25,23 +34,26 @@ class Option:
     own: bool  # this project's own engine
     version: str | None
     precision: str
-    settings: dict[str, Any]
-    latency_ms: Interval  # the median, from voxels to outputs
-    frame_ms: float | None  # at the chosen percentile, from points to outputs
-    fps: float
-    sustained: bool  # whether frame_ms and fps come from a sustained run
-    samples: int  # that they rest on
+    settings: dict[str, object]
     memory_mb: float | None  # of the whole process; on a GPU, what it takes of the device
-    energy_mj: float | None
     rel_l2: float | None
-    time_ratio: Interval | None  # over the first option's latency
-    run: str
+    time_ratio: Interval | None  # over the first option's time
+    run: str | None
+    latency_ms: Interval | None = None  # the median, from voxels to outputs
+    frame_ms: float | None = None  # at the chosen percentile, from points to outputs
+    fps: float | None = None
+    sustained: bool = False  # whether frame_ms and fps come from a sustained run
+    samples: int = 1  # that they rest on
+    energy_mj: float | None = None
+    tile_m: float | None = None
+    points_per_s: float | None = None
 
 
 @dataclass(frozen=True)
 class Exclusion:
     engine: str
     precision: str
+    tile_m: float | None
     reasons: list[str]
 
 
@@ -52,10 +64,7 @@ class Recommendation:
     workload: str
     precisions: list[str]
     threads: int
-    batch: int
-    frames: int
-    voxels: int
-    outcome: Outcome
+    outcome: Decision
     best: list[Option]  # several in a tie
     best_other: list[Option] | None  # of engines that are not our own; None unless ours is among the best
     runner_up: Option | None
@@ -63,152 +72,186 @@ class Recommendation:
     excluded: list[Exclusion]
     labels: list[str]
     notes: list[str]
+    batch: int | None = None
+    frames: int | None = None
+    voxels: int | None = None
+    map: CloudFacts | None = None
+    voxel_m: float | None = None
+    halo_m: float | None = None
 
 
 @dataclass(frozen=True)
 class _Judged:
-    side: Side
+    result: Result
     objections: list[Objection]
 
 
-def recommend(records: list[Record], limits: Limits) -> list[Recommendation]:
+def recommend(records: list[AnyRecord], limits: Limits) -> list[Recommendation]:
     """One for each machine, workload and input; and for each precision, unless accuracy has a budget."""
-    crossed = ("precision",) if limits.budgets_accuracy else ()
-    groups = grouped(current(records), lambda record: question(record, *crossed))
+    competing = ("tile", "precision") if limits.budgets_accuracy else ("tile",)
+    groups = grouped(current(records), lambda record: question(record, *competing))
     groups.sort(key=lambda group: (group[0].target, group[0].workload.name, group[0].sweep or ("", 0)))
-    return [_recommendation(of_the_newest_network(group), limits) for group in groups]
+    # No flag tells a workload's maps from its frames, so a limit on frames is taken to ask about the frames alone.
+    framed = {(one.target, one.workload.name) for one in records if isinstance(one, Record) and limits.of_frames_only}
+    found, tiled = [], {(one.target, one.workload.name) for one in records if isinstance(one, TiledRecord)}
+    for group in groups:
+        subject, notes = (group[0].target, group[0].workload.name), []
+        if subject in framed & tiled:
+            if isinstance(group[0], TiledRecord):
+                continue
+            notes.append(f"Its tiled maps are left out, since {limits.of_frames_only[0]} does not apply to them.")
+        found.append(_recommendation(of_the_newest_network(group), limits, notes))
+    return found
 
 
-def _recommendation(records: list[Record], limits: Limits) -> Recommendation:
-    judged = [one for alike in grouped(records, lambda record: record.precision) for one in _judge(alike, limits)]
-    fitting = _fastest_first([one.side for one in judged if not one.objections])
+def _recommendation(records: list[AnyRecord], limits: Limits, notes: list[str]) -> Recommendation:
+    record = records[-1]
+    judge = _judge_tiled if isinstance(record, TiledRecord) else _judge_frames
+    judged = [one for alike in grouped(records, lambda record: record.precision) for one in judge(alike, limits)]
+    fitting = _fastest_first([one.result for one in judged if not one.objections])
     options = [_option(one, fitting[0], limits) for one in fitting]
     best = [_option(one, fitting[0], limits) for one in _front(fitting)]
     best_other = [_option(one, fitting[0], limits) for one in _front([one for one in fitting if not one.case.own])]
     others = [option for option in options if option not in best]
-    outcome: Outcome = "tie" if len(best) > 1 else "choice"
+    outcome: Decision = "tie" if len(best) > 1 else "choice"
     if not best:
         unknown = any(not any(objection.measured for objection in one.objections) for one in judged)
         outcome = "cannot tell" if unknown else "none fits"
-    record = records[-1]
-    return Recommendation(
+    found = Recommendation(
         target=record.target,
-        hardware=caveats.hardware(record),
-        workload=label(record),
+        hardware=record.host.hardware.name,
+        workload=label(record) if record.sweep else record.workload.name,
         precisions=sorted({one.precision for one in records}),
         threads=record.threads,
-        batch=record.batch,
-        frames=len(record.input.frames),
-        voxels=record.input.frames[record.input.typical_frame].voxels,
         outcome=outcome,
         best=best,
         best_other=best_other if any(option.own for option in best) else None,
         runner_up=others[0] if others else None,
         slower=others[1:],
-        excluded=[
-            Exclusion(one.side.case.engine, one.side.record.precision, [each.reason for each in one.objections])
-            for one in judged
-            if one.objections
-        ],
+        excluded=[_exclusion(one.result, one.objections) for one in judged if one.objections],
         labels=caveats.labels(record),
-        notes=_notes(fitting, limits),
+        notes=notes + (_notes(fitting, options[0], limits) if fitting else []),
     )
+    if isinstance(record, TiledRecord):
+        return replace(found, map=record.map, voxel_m=record.voxel_m, halo_m=record.halo_m)
+    return replace(found, batch=record.batch, frames=len(record.input.frames), voxels=typical_voxels(record))
 
 
-def _cases(record: Record) -> list[Case]:
-    """Without the second of one engine that `compare` measured against itself."""
-    return [case for case in record.cases if not case.engine.endswith(CANDIDATE)]
+def _exclusion(result: Result, against: list[Objection]) -> Exclusion:
+    tile_m = result.record.tile_m if isinstance(result, TiledResult) else None
+    return Exclusion(result.case.engine, result.record.precision, tile_m, [one.reason for one in against])
 
 
-def _without_unavailable(record: Record) -> Record:
-    return replace(record, cases=[case for case in _cases(record) if case.status != "unavailable"])
+def _judge_tiled(records: list[AnyRecord], limits: Limits) -> list[_Judged]:
+    """Engines never take turns on a map, so all runs compete. One that is wrong in any tiles is out in all."""
+    ran_last = sorted(newest_results(tiled_results(records)), key=lambda one: one.record.tile_m)
+    wrong = {one.case.engine.removesuffix(CANDIDATE): one for one in ran_last if one.case.status == "mismatch"}
+    judged = []
+    for one in ran_last:
+        against = objections(one, limits)
+        if not against and (other := wrong.get(one.case.engine)):
+            against.append(Objection(f"in tiles of {other.record.tile_m:g} m, mismatch: {other.case.reason}"))
+        if not one.case.engine.endswith(CANDIDATE):
+            judged.append(_Judged(one, against))
+    return judged
 
 
-def _judge(records: list[Record], limits: Limits) -> list[_Judged]:
+def _judge_frames(records: list[AnyRecord], limits: Limits) -> list[_Judged]:
     """Engines are ranked within one record: the fullest in which one fits. A later run can still rule one out."""
-    last = {side.case.engine: side for side in newest_results(map(_without_unavailable, records))}
-    lately = {engine: objections(side.record, side.case, limits) for engine, side in last.items()}
+    # Without the second of one engine that `compare` measured against itself.
+    results = [one for one in frame_results(records) if not one.case.engine.endswith(CANDIDATE)]
+    last = {one.case.engine: one for one in newest_results(one for one in results if one.case.status != "unavailable")}
+    lately = {engine: objections(one, limits) for engine, one in last.items()}
 
-    def judged(record: Record, case: Case) -> _Judged:
-        against = objections(record, case, limits)
+    def judged(result: FrameResult) -> _Judged:
+        against, case = objections(result, limits), result.case
         later = [Objection(f"in a later run, {one.reason}") for one in lately.get(case.engine, []) if one.measured]
         if against and lately.get(case.engine) == [] and case.status != "unavailable":
             against.append(Objection("a later run of it does fit; run the engines together to rank it"))
-        return _Judged(Side(record, case), against or later)
+        return _Judged(result, against or later)
 
     def worth(run: list[_Judged]) -> tuple[bool, int]:
-        return any(not one.objections for one in run), sum(one.side.case.status != "unavailable" for one in run)
+        return any(not one.objections for one in run), sum(one.result.case.status != "unavailable" for one in run)
 
-    chosen = max(([judged(record, case) for case in _cases(record)] for record in reversed(records)), key=worth)
-    ranked = [one for one in chosen if one.side.case.status != "unavailable" or one.side.case.engine not in last]
+    chosen = max(reversed(grouped(map(judged, results), lambda one: one.result.record.id)), key=worth)
+    ranked = [one for one in chosen if one.result.case.status != "unavailable" or one.result.case.engine not in last]
     apart = [Objection("it was not measured in the same run as these; run them together to rank them")]
-    names = {one.side.case.engine for one in ranked}
-    return ranked + [_Judged(side, lately[engine] or apart) for engine, side in last.items() if engine not in names]
+    names = {one.result.case.engine for one in ranked}
+    return ranked + [_Judged(one, lately[engine] or apart) for engine, one in last.items() if engine not in names]
 
 
-def _fastest_first(sides: list[Side]) -> list[Passed]:
-    """Within a record by its paired ranking, and between precisions by the median."""
-    runs = [
-        [one for one in ranking(alike[0].record) if any(one.case is side.case for side in alike)]
-        for alike in grouped(sides, lambda side: side.record.id)
-    ]
+def _times_ms(result: Result) -> list[list[float]]:
+    """For each process, its passes. A map is one pass of one process."""
+    case = result.case
+    return latencies(case) if isinstance(case, Case) else [[1e3 * sum(case.seconds.values())]]
+
+
+def _fastest_first(results: list[Result]) -> list[Result]:
+    """Within a record of frames by its paired ranking, and otherwise by the median."""
+    runs: list[list[Result]] = [[one] for one in results if isinstance(one, TiledResult)]
+    for alike in grouped((one for one in results if isinstance(one, FrameResult)), lambda one: one.record.id):
+        runs.append([one for one in ranking(alike[0].record) if any(one.case is other.case for other in alike)])
     order = []
     while any(runs):
-        order.append(min(filter(None, runs), key=lambda run: run[0].figures.latency_ms.estimate).pop(0))
+        order.append(min(filter(None, runs), key=lambda run: median(_times_ms(run[0]))).pop(0))
     return order
 
 
-def _front(order: list[Passed]) -> list[Passed]:
+def _front(order: list[Result]) -> list[Result]:
     """The first, and those that it is not certainly faster than."""
     return [one for one in order if not (ratio := _time_ratio(one, order[0])) or ratio.low <= 1]
 
 
-def _time_ratio(one: Passed, first: Passed) -> Interval | None:
+def _time_ratio(one: Result, first: Result) -> Interval | None:
     if one is first:
         return None
-    if one.record is first.record:
+    if isinstance(one, Ranked) and isinstance(first, Ranked) and one.record is first.record:
         return speedup(one.record, first.case, one.case)
-    return stats.unpaired_ratio(latencies(one.case), latencies(first.case), Thresholds.error_rate)
+    return stats.unpaired_ratio(_times_ms(one), _times_ms(first), Thresholds.error_rate)
 
 
-def _option(one: Passed, first: Passed, limits: Limits) -> Option:
-    case, times = one.case, frame_times(one.record, one.case)
-    return Option(
-        engine=case.engine,
-        own=case.own,
-        version=version(case),
+def _option(one: Result, first: Result, limits: Limits) -> Option:
+    option = Option(
+        engine=one.case.engine,
+        own=one.case.own,
+        version=one.version,
         precision=one.record.precision,
-        settings=case.settings,
-        latency_ms=one.figures.latency_ms,
-        frame_ms=stats.percentile(times, limits.percentile),
-        fps=frames_per_second(times),
-        sustained=bool(case.sustained and case.sustained.samples_ms),
-        samples=len(times),
-        memory_mb=footprint_mb(one.record, case),
-        energy_mj=one.figures.energy_mj,
-        rel_l2=case.parity.rel_l2 if case.parity else None,
+        settings=settings(one.case),
+        memory_mb=one.footprint_mb,
+        rel_l2=one.case.parity.rel_l2 if one.case.parity else None,
         time_ratio=_time_ratio(one, first),
         run=one.record.run,
     )
+    if isinstance(one, TiledResult):
+        return replace(option, tile_m=one.record.tile_m, points_per_s=one.record.points_per_s(one.case))
+    assert isinstance(one, Ranked)
+    times = frame_times(one)
+    return replace(
+        option,
+        latency_ms=one.latency_ms,
+        frame_ms=stats.percentile(times, limits.percentile),
+        fps=frames_per_second(times),
+        sustained=bool(one.case.sustained and one.case.sustained.samples_ms),
+        samples=len(times),
+        energy_mj=one.energy_mj,
+    )
 
 
-def _notes(fitting: list[Passed], limits: Limits) -> list[str]:
-    if not fitting:
-        return []
-    records = list({one.record.id: one.record for one in fitting}.values())
+def _notes(fitting: list[Result], best: Option, limits: Limits) -> list[str]:
+    first, records = fitting[0], {one.record.id: one.record for one in fitting}.values()
     notes = [line for record in records for line in caveats.warnings(record)]
+    if not isinstance(first, Ranked):
+        notes.append(f"Each figure is one measurement, so ratios only allow for a drift of {DRIFT:.0%}.")
+    else:
+        if len(records) > 1:
+            notes.append(
+                f"Precisions were measured in separate runs, so their ratios allow for a drift of {DRIFT:.0%}."
+            )
+        doubt = first.latency_ms.high - first.latency_ms.estimate
+        if limits.max_latency_ms and best.frame_ms and best.frame_ms + doubt > limits.max_latency_ms:
+            notes.append(f"{best.engine} meets the deadline by less than the doubt in its median, {doubt:.3g} ms.")
+        if (memory := first.case.memory) and (memory.growth_mb_per_frame or 0) > Thresholds.leak_mb_per_frame:
+            notes.append(f"The memory of {best.engine} grew by {memory.growth_mb_per_frame:.2f} MB with each frame.")
     if len(records) > 1:
-        notes.append(
-            f"Precisions were measured in separate runs, so their ratios allow for a drift of {stats.DRIFT:.0%}."
-        )
-        if len({(one.case.stack.torch, one.case.stack.cuda) for one in fitting if one.case.stack}) > 1:
-            notes.append("Those runs cross versions of torch or CUDA.")
-    first = _option(fitting[0], fitting[0], limits)
-    doubt = first.latency_ms.high - first.latency_ms.estimate
-    if limits.max_latency_ms and first.frame_ms and first.frame_ms + doubt > limits.max_latency_ms:
-        notes.append(
-            f"{first.engine} meets the deadline by less than the doubt in its median, which is {doubt:.3g} ms."
-        )
-    if (memory := fitting[0].case.memory) and (memory.growth_mb_per_frame or 0) > Thresholds.leak_mb_per_frame:
-        notes.append(f"The memory of {first.engine} grew by {memory.growth_mb_per_frame:.2f} MB with each frame.")
+        notes += caveats.crossed_stacks(fitting)
     return list(dict.fromkeys(notes))

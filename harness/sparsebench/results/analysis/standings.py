@@ -1,90 +1,93 @@
-"""What a record asked of its engines, who leads in it, and by how much over several workloads."""
+"""Who leads in a record of frames, and by how much. Only a result that passed parity has a speed or a rank."""
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
+from sparsebench.common.intervals import Interval, median
 from sparsebench.common.records import Case, Record
-from sparsebench.results.analysis.results import Figures, conditions, label, results, speedup
-from sparsebench.results.analysis.stats import Interval
-from sparsebench.results.heads import RecordHead
-
-CANDIDATE = " (candidate)"
-Item = TypeVar("Item")
+from sparsebench.results.analysis import stats
+from sparsebench.results.analysis.results import FrameResult, Result, latencies, map_times, results
+from sparsebench.results.tiled_records import AnyRecord
 
 
 @dataclass(frozen=True)
-class Passed:
-    record: Record
-    case: Case
-    figures: Figures
-
-
-@dataclass(frozen=True)
-class MeanSpeedups:
+class Ranked(FrameResult):
+    latency_ms: Interval  # the median
+    p90_ms: float | None
+    p99_ms: float | None
+    passes: int
+    kernel_map_ms: float | None
+    first_call_ms: float
+    tuning_ms: float | None
+    rank: int  # one more than the number of engines that are certainly faster
     baseline: str
-    speedups: dict[str, Interval]
-    counted: list[Record]
-    left_out: list[Record]
+    speedup: Interval  # over the baseline; a tie where it includes 1
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
+def _error_rate(record: Record) -> float:
+    """Of each interval: the run's rate, split across the looks at which it could have stopped."""
+    return record.sampling.error_rate / len(record.sampling.looks)
 
 
-def family(engine: str) -> str:
-    """The name that an engine keeps across versions."""
-    return engine.removesuffix(CANDIDATE).partition("@")[0]
+def speedup(record: Record, case: Case, over: Case) -> Interval:
+    return stats.paired_ratio(latencies(over), latencies(case), _error_rate(record))
 
 
-def version(case: Case) -> str | None:
-    return case.stack.engine_version if case.stack else None
+def ranking(record: Record, baseline: str | None = None) -> list[Ranked]:
+    """Those that passed, fastest first. Speed-ups are over `baseline` if it passed, or else the first that did."""
+    passed = {case.engine: case for case in record.cases if case.status == "ok"}
+    ranked = []
+    for case in passed.values():
+        base = passed.get(baseline or "") or next(iter(passed.values()))
+        samples = [value for passes in latencies(case) for value in passes]
+        tunings = [process.tuning_ms for process in case.processes if process.tuning_ms is not None]
+        untimed_maps_ms = 0.0 if case.kernel_maps == 0 else None
+        one = Ranked(
+            record,
+            case,
+            latency_ms=stats.median_interval(latencies(case), _error_rate(record)),
+            p90_ms=stats.percentile(samples, 90),
+            p99_ms=stats.percentile(samples, 99),
+            passes=len(samples),
+            kernel_map_ms=median(map_times(case)) if map_times(case) else untimed_maps_ms,
+            first_call_ms=statistics.median(process.first_call_ms for process in case.processes),
+            tuning_ms=statistics.median(tunings) if tunings else None,
+            rank=1 + sum(speedup(record, other, case).low > 1 for other in passed.values() if other is not case),
+            baseline=base.engine,
+            speedup=Interval(1, 1, 1) if case is base else speedup(record, case, base),
+        )
+        ranked.append(one)
+    return sorted(ranked, key=lambda one: (one.rank, one.latency_ms.estimate))
 
 
-def machine(record: Record) -> Hashable:
-    return record.target, conditions(record)["hardware"]
+def with_ranks(record: AnyRecord) -> list[Result]:
+    """All its results in their own order, each `Ranked` if it can be."""
+    ranked = {one.case.engine: one for one in ranking(record)} if isinstance(record, Record) else {}
+    return [ranked.get(one.case.engine, one) for one in results(record)]
 
 
-def question(record: Record | RecordHead, *ignoring: str) -> Hashable:
-    """What a record asked of its engines, apart from the conditions named."""
-    asked = {"target": record.target, "workload": label(record), **conditions(record)}
-    return tuple(value for name, value in asked.items() if name not in ignoring)
-
-
-def ranking(record: Record, baseline: str | None = None) -> list[Passed]:
-    """The cases that passed, fastest first."""
-    passed = [Passed(record, one.case, one.figures) for one in results(record, baseline) if one.figures]
-    return sorted(passed, key=lambda one: (one.figures.rank, one.figures.latency_ms.estimate))
-
-
-def leaders(ranked: list[Passed]) -> list[Passed]:
+def leaders(ranked: list[Ranked]) -> list[Ranked]:
     """Of one record's ranking, the first and those that it is not certainly faster than."""
     return ranked[:1] + [one for one in ranked[1:] if speedup(one.record, ranked[0].case, one.case).low <= 1]
 
 
-def mean_speedups(records: list[Record], baseline: str | None) -> MeanSpeedups | None:
-    """Geometric means for the engines that passed anywhere, over the records in which all of those passed."""
+def mean_speedups(records: list[Record], baseline: str | None) -> tuple[str, dict[str, Interval], list[Record]]:
+    """The baseline, geometric means for the engines that passed anywhere, and the records in which all those passed."""
     passed = {record.id: {case.engine: case for case in record.cases if case.status == "ok"} for record in records}
     engines = list(dict.fromkeys(engine for cases in passed.values() for engine in cases))
     counted = [record for record in records if len(passed[record.id]) == len(engines)]
     if len(engines) < 2 or len(counted) < 2:
-        return None
+        return "", {}, []
     base = baseline if baseline is not None and baseline in engines else engines[0]
     speedups = {
         engine: _geometric_mean([speedup(one, passed[one.id][engine], passed[one.id][base]) for one in counted])
         for engine in engines
         if engine != base
     }
-    left_out = [record for record in records if len(passed[record.id]) < len(engines)]
-    return MeanSpeedups(base, speedups, counted, left_out)
+    return base, speedups, counted
 
 
 def _geometric_mean(ratios: list[Interval]) -> Interval:

@@ -9,10 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparsebench.common import intervals
-from sparsebench.common.intervals import Estimate, Interval, Samples, median
+from sparsebench.common.intervals import Estimate, Interval, Samples
 from sparsebench.common.schedule import DRIFT
-
-__all__ = ["DRIFT", "Interval", "Samples", "median"]
 
 
 def t_quantile(freedom: float, error_rate: float) -> float:
@@ -41,12 +39,13 @@ def paired_ratio(top: Samples, bottom: Samples, error_rate: float) -> Interval:
 
 
 def unpaired_ratio(top: Samples, bottom: Samples, error_rate: float, drift: float = DRIFT) -> Interval:
-    """For separate runs: Welch's interval, widened by the host's drift between them, which neither run can see."""
-    sides = intervals.log_medians(top), intervals.log_medians(bottom)
-    variances = [intervals.variance_of_mean(logs) for logs in sides]
-    total = sum(variances) + math.log1p(drift) ** 2
-    doubt = sum(variance**2 / (len(logs) - 1) for variance, logs in zip(variances, sides, strict=True))
-    freedom = total**2 / doubt if doubt else 1e9
-    return _around(
-        Estimate(statistics.fmean(sides[0]) - statistics.fmean(sides[1]), math.sqrt(total), freedom), error_rate
-    )
+    """For separate runs: Welch's interval, widened by the host's drift between them, which neither run can see.
+
+    A side of one process shows no spread of its own, so between two such the drift is all the doubt there is.
+    """
+    above, below = intervals.log_medians(top), intervals.log_medians(bottom)
+    spreads = [(intervals.variance_of_mean(logs), len(logs) - 1) for logs in (above, below) if len(logs) > 1]
+    total = sum(variance for variance, _ in spreads) + math.log1p(drift) ** 2
+    doubt = sum(variance**2 / freedom for variance, freedom in spreads)
+    log_ratio = statistics.fmean(above) - statistics.fmean(below)
+    return _around(Estimate(log_ratio, math.sqrt(total), total**2 / doubt if doubt else 1e9), error_rate)
