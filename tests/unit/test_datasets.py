@@ -9,6 +9,7 @@ from PIL import Image
 from plyfile import PlyData, PlyElement
 
 from sparsebench.cli.inspect import inspect
+from sparsebench.cli.options import ScanFlags
 from sparsebench.common import agreement
 from sparsebench.common.errors import InputError
 from sparsebench.config.dataset import all_datasets, load_dataset
@@ -294,7 +295,7 @@ def test_a_limit_on_a_missing_score_is_never_met():
 
 def test_the_flags_reach_inspect_and_the_plan(here, capsys):
     scan = save(here, "0.bin", BRIGHT, FRACTIONS, BYTES)
-    inspect(Path(scan), dataset="waymo-mmdet3d", json=True)
+    inspect(Path(scan), reading=ScanFlags(dataset="waymo-mmdet3d"), as_json=True)
     assert json.loads(capsys.readouterr().out)["intensity_range"] == "unbounded"
     (job,) = make_plan(Request(workload="minkunet34", scan=scan, dataset="waymo-mmdet3d")).jobs
     assert (job.workload.input.dataset, job.workload.input.scan_dataset) == ("semantickitti", "waymo-mmdet3d")
@@ -313,3 +314,19 @@ def test_minkloc3d_voxelises_in_float32(here):
 def test_real_semantickitti_labels_are_all_covered():
     found = frames("semantickitti", scan=str(SCANS / "semantickitti_08" / "velodyne"))
     assert sum(np.count_nonzero(points.labels >= 0) for points in found) == 463_521
+
+
+def test_the_unit_of_the_networks_data_set_applies_once_and_to_scenes_too(here):
+    here.write("rig.yaml", {"ending": ".txt", "columns": [*"xyz"], "unit": "cm", "scene_labels": "segment.npy"})
+    np.savetxt("plain.txt", XYZ * 100)
+    np.savetxt("stated.txt", XYZ * 1000, header="Units: mm")
+    np.save(here.write("scene/coord.npy", b""), XYZ * 100)
+    np.save("scene/segment.npy", RINGS)
+    for scan in ("plain.txt", "stated.txt", "scene"):
+        close(feats("rig.yaml", "xyz", scan=scan), XYZ)
+
+
+def test_a_text_file_in_a_sequences_folder_does_not_hide_its_scans(here):
+    save(here, "00/velodyne/0.bin", FRACTIONS)
+    here.write("00/00.txt", "1 0 0 0 0 1 0 0 0 0 1 0\n")
+    close(feats("kitti", "xyz", scan="00"), XYZ)

@@ -13,12 +13,13 @@ from plyfile import PlyData, PlyElement
 from pypcd4 import Encoding, PointCloud
 
 from sparsebench.common.errors import InputError
+from sparsebench.common.records import StrideFacts
 from sparsebench.scans.cloud import Cloud
 from sparsebench.scans.paths import find_scans, label_file
 from sparsebench.scans.poses import read_poses
 from sparsebench.scans.positions import read_positions
 from sparsebench.scans.readers import read_scan
-from sparsebench.scans.sparsity import Sparsity, sparsity_by_stride
+from sparsebench.scans.sparsity import sparsity_by_stride
 from sparsebench.scans.sweeps import merge_sweeps
 from sparsebench.simulator import simulate
 from support.paths import SCANS, needs_scans
@@ -376,4 +377,4 @@ def test_sparsity_equals_a_count_of_all_pairs(points, axes, stride):
     cells = np.array(points)[:, :axes]
     voxels = np.unique(cells // stride, axis=0)
     pairs = (np.abs(voxels[:, None] - voxels).max(axis=2) <= 1).sum()
-    assert sparsity_by_stride(cells, (stride,)) == [Sparsity(stride, len(voxels), pairs / len(voxels))]
+    assert sparsity_by_stride(cells, (stride,)) == [StrideFacts(stride, len(voxels), pairs / len(voxels))]

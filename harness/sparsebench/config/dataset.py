@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from sparsebench.cache.locations import yaml_files
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
-from sparsebench.config.yaml_files import flattened, is_path, lineage
+from sparsebench.config.yaml_files import flattened, lineage
 
 FOLDER = "workloads/datasets"
 
@@ -50,15 +50,12 @@ class Dataset(Strict):
     unlabelled: OneOrMore[int] = Field(default_factory=list)
     scene_labels: Text | None = None
 
-    @model_validator(mode="before")
+    @field_validator("intensity", "colour", mode="before")
     @classmethod
-    def _ranges_are_pairs(cls, data: dict[str, Any]) -> dict[str, Any]:
-        for key in ("intensity", "colour"):
-            value = data.get(key)
-            is_pair = isinstance(value, list | tuple) and len(value) == 2
-            if not (is_pair or value is None or (key, value) == ("intensity", "unbounded")):
-                raise ValueError(f"{key}: give its lowest and highest value, as in [0, 255] (got {value!r})")
-        return data
+    def _is_a_pair(cls, scale: object) -> object:
+        if scale in (None, "unbounded") or (isinstance(scale, list | tuple) and len(scale) == 2):
+            return scale
+        raise ValueError("give its lowest and highest value, as in [0, 255]")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -82,7 +79,7 @@ class Dataset(Strict):
 def load_dataset(name: str) -> Dataset:
     """By name, or by the path of a YAML file."""
     known = {dataset.name: dataset for dataset in all_datasets()}
-    return known[name] if name in known and not is_path(name) else _load(name)
+    return known.get(name) or _load(name)
 
 
 def all_datasets() -> tuple[Dataset, ...]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from sparsebench.common.errors import InputError
+from sparsebench.config.yaml_files import Yaml
 
 Model = TypeVar("Model", bound=BaseModel)
 Item = TypeVar("Item")
@@ -30,7 +31,7 @@ def from_flags(model: type[Model], **flags: object) -> Model:
     return validated(model, {key: value for key, value in flags.items() if value is not None}, "the command line")
 
 
-def validated(model: type[Model], data: dict[str, Any], where: object) -> Model:
+def validated(model: type[Model], data: Yaml, where: object) -> Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:

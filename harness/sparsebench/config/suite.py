@@ -16,20 +16,19 @@ from sparsebench.config.tiling import TileSettings
 from sparsebench.config.yaml_files import flattened, lineage
 
 FOLDER = "workloads/suites"
+Parameter = Literal["voxel_size", "batch", "threads", "points", "range"]
 
 
 class Suite(Strict):
     name: Text
     description: Text | None = None
     engines: OneOrMore[Text] = Field(min_length=1)
-    workloads: OneOrMore[Any] = Field(min_length=1)
+    workloads: OneOrMore[Any] = Field(min_length=1)  # names, or entries that `load_workload` checks
     frames: Frames = 4
     batch: Batch = 1
     threads: PositiveInt | None = None
     precisions: OneOrMore[Precision] | None = None
-    sweep: dict[Literal["voxel_size", "batch", "threads", "points", "range"], OneOrMore[PositiveFloat]] = Field(
-        default_factory=dict
-    )
+    sweep: dict[Parameter, OneOrMore[PositiveFloat]] = Field(default_factory=dict)
     train: bool = False
     map: TileSettings | None = None
     schedule: Schedule = Schedule()

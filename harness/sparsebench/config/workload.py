@@ -13,10 +13,9 @@ from sparsebench.common.voxels import VoxelSpec
 from sparsebench.config import openpcdet
 from sparsebench.config.input import Input
 from sparsebench.config.schema import Strict, Text, validated
-from sparsebench.config.yaml_files import lineage, merged
+from sparsebench.config.yaml_files import Chain, Yaml, lineage, merged
 
 FOLDER = "workloads"
-Chain = list[tuple[Path, dict[str, Any]]]  # files and their contents, from the most basic
 
 
 class Checkpoint(Strict):
@@ -29,7 +28,7 @@ class Workload(Strict):
     name: Text
     title: Text | None = None
     backbone: Annotated[str, Field(pattern=r"^[\w-]+:\w+$")]
-    network: dict[str, Any] = Field(default_factory=dict)
+    network: dict[str, Any] = Field(default_factory=dict)  # the backbone's own arguments
     voxels: VoxelSpec
     input: Input = Input()
     task: Task | None = None
@@ -49,11 +48,11 @@ class Workload(Strict):
     def plugin(self) -> tuple[str, str]:
         return FOLDER, self.backbone.partition(":")[0]
 
-    def overridden(self, changes: dict[str, Any], where: object) -> Workload:
+    def overridden(self, changes: Yaml, where: object) -> Workload:
         return validated(Workload, merged(self.model_dump(), changes), where)
 
 
-def load_workload(entry: str | dict[str, Any], origin: Path = Path("suite")) -> Workload:
+def load_workload(entry: str | Yaml, origin: Path = Path("suite")) -> Workload:
     """By name or path, or from a suite's entry with `extends` and overrides."""
     own = dict(entry) if isinstance(entry, dict) else {"extends": entry}
     base = own.pop("extends", None)
@@ -72,9 +71,9 @@ def _lineage(name: str, beside: Path = Path()) -> Chain:
     return lineage("workload", FOLDER, name, beside)
 
 
-def _definition(chain: Chain) -> dict[str, Any]:
+def _definition(chain: Chain) -> Yaml:
     """A file's OpenPCDet configuration overrides the files before it, and yields to the file's own keys."""
-    data: dict[str, Any] = {}
+    data: Yaml = {}
     extended: list[str] = []
     for path, content in chain:
         if openpcdet.is_configuration(content):
@@ -84,9 +83,7 @@ def _definition(chain: Chain) -> dict[str, Any]:
             if not extended:
                 detector = openpcdet.detector_for(config)
                 data, extended = _definition(_lineage(detector)), [detector]
-            source = content.get("input")
-            dataset = source.get("dataset") if isinstance(source, dict) else None
-            data = merged(data, openpcdet.read(config, extended, dataset and str(dataset)))
+            data = merged(data, openpcdet.read(config, extended, content.get("input")))
         data = merged(data, content)
         extended.append(path.stem)
     return data

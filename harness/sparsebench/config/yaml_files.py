@@ -8,6 +8,7 @@ import os
 import re
 import reprlib
 from collections.abc import Iterable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,11 @@ from sparsebench.cache.locations import parse_python, yaml_files
 from sparsebench.common.errors import InputError
 from sparsebench.config.yaml_text import MAX_BYTES, parse_yaml
 
+Yaml = dict[str, Any]  # a file's or a section's keys, which no model has checked yet
+Chain = list[tuple[Path, Yaml]]  # files and their contents, from the most basic
 
-def read_yaml(path: Path) -> dict[str, Any]:
+
+def read_yaml(path: Path) -> Yaml:
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -32,9 +36,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except (yaml.YAMLError, UnicodeError):
         raise InputError(f"{path}: this is not plain UTF-8 text; save it as UTF-8") from None
     if not isinstance(data, dict):
-        raise InputError(
-            f"{path}: expected lines of `key: value`, found {'nothing' if data is None else reprlib.repr(data)}"
-        )
+        found = "nothing" if data is None else reprlib.repr(data)
+        raise InputError(f"{path}: expected lines of `key: value`, found {found}")
     return data
 
 
@@ -64,12 +67,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name[:200]!r}.{guess} Choose from: {', '.join(names)}")
 
 
-def merged(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
+def merged(base: Yaml, override: Yaml) -> Yaml:
     """Sections merge key by key; anything else is replaced."""
-    sections = {
-        k: merged(base[k], v) for k, v in override.items() if isinstance(v, dict) and isinstance(base.get(k), dict)
-    }
-    return {**base, **override, **sections}
+    both = {**base, **override}
+    for key, value in override.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            both[key] = merged(base[key], value)
+    return both
 
 
 def is_path(name: str) -> bool:
@@ -88,15 +92,15 @@ def _locate(kind: str, files: dict[str, list[Path]], name: str, beside: Path, sk
 
 def lineage(
     kind: str, folder: str, name: str, beside: Path = Path(), files: dict[str, list[Path]] | None = None
-) -> list[tuple[Path, dict[str, Any]]]:
+) -> Chain:
     """A definition's files and their contents, from the most basic to the named one.
 
     A user's file that is named like one of ours extends it, unless it says what else it extends.
     `files` is the folder's `yaml_files`, for a caller that has them already.
     """
     files = files or yaml_files(folder)
-    chain: dict[Path, dict[str, Any]] = {}
-    parent: Any = name
+    chain: dict[Path, Yaml] = {}
+    parent: object = name
     while parent is not None:
         path = _locate(kind, files, str(parent), beside, tuple(chain))
         if path in chain:
@@ -107,8 +111,5 @@ def lineage(
     return list(chain.items())[::-1]
 
 
-def flattened(chain: list[tuple[Path, dict[str, Any]]]) -> dict[str, Any]:
-    data: dict[str, Any] = {}
-    for _, content in chain:
-        data = merged(data, content)
-    return data
+def flattened(chain: Chain) -> Yaml:
+    return reduce(merged, (content for _, content in chain), {})

@@ -17,7 +17,7 @@ from sparsebench.common import channel
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import save_arrays
 from sparsebench.common.frame import Frame, batch
-from sparsebench.common.records import FrameFacts, InputFacts, StrideFacts
+from sparsebench.common.records import FrameFacts, InputFacts
 from sparsebench.common.voxels import MAX_VOXELS, Voxelised, voxelise
 from sparsebench.config.workload import Workload
 from sparsebench.inputs.points import Points, prepare
@@ -102,7 +102,7 @@ def _make_frame(workload: Workload, samples: list[Sample], folder: Path) -> None
         simulated=not samples[0].files,
         frames=[counts],
         notes=notes,
-        sparsity=[StrideFacts(**vars(level)) for level in sparsity_by_stride(first.coords[:, 1:])],
+        sparsity=sparsity_by_stride(first.coords[:, 1:]),
         top_down=_top_down(first, workload),
     )
     (folder / FACTS).write_bytes(channel.encode(facts))

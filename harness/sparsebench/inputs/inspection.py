@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sparsebench.common.errors import InputError
+from sparsebench.common.records import StrideFacts
 from sparsebench.common.voxels import VoxelSpec, voxelise
 from sparsebench.config.dataset import IntensityRange
 from sparsebench.config.input import Input
@@ -18,7 +19,7 @@ from sparsebench.inputs.frames import density_notes
 from sparsebench.inputs.points import prepare, recentred
 from sparsebench.inputs.recording import find_recording, read_for_network
 from sparsebench.scans.cloud import Cloud
-from sparsebench.scans.sparsity import Sparsity, sparsity_by_stride
+from sparsebench.scans.sparsity import sparsity_by_stride
 
 PLAIN_VOXELS = VoxelSpec((0.05, 0.05, 0.05), ("one",), pooling="first")
 PICTURE_POINTS = 300_000
@@ -36,7 +37,7 @@ class ScanFacts:
     intensity_range: IntensityRange | None
     labelled: bool
     voxel_size: list[float]
-    sparsity: list[Sparsity]
+    sparsity: list[StrideFacts]
     notes: list[str]
     scans: int  # of which these facts are the first one's
 
@@ -76,7 +77,7 @@ def inspect_scan(request: Request, name: str | None, voxel_size: float | None, p
     )
 
 
-def _sparsity_as(workload: Workload, cloud: Cloud, spec: VoxelSpec) -> tuple[list[Sparsity], list[str]]:
+def _sparsity_as(workload: Workload, cloud: Cloud, spec: VoxelSpec) -> tuple[list[StrideFacts], list[str]]:
     points = prepare(cloud, workload)
     notes, voxels = points.notes, voxelise(points.xyz, points.feats, spec)
     if voxels.outside:
@@ -84,7 +85,7 @@ def _sparsity_as(workload: Workload, cloud: Cloud, spec: VoxelSpec) -> tuple[lis
     return sparsity_by_stride(voxels.frame.coords[:, 1:]), notes + density_notes(workload, len(voxels.frame.coords))
 
 
-def _plain_sparsity(cloud: Cloud, spec: VoxelSpec) -> tuple[list[Sparsity], list[str]]:
+def _plain_sparsity(cloud: Cloud, spec: VoxelSpec) -> tuple[list[StrideFacts], list[str]]:
     notes = cloud.drop_notes
     try:
         voxels = voxelise(recentred(cloud, notes).xyz, np.empty((len(cloud.xyz), 0)), spec)

@@ -97,7 +97,7 @@ def _feature(cloud: Cloud, name: str, column: int, spec: Input, notes: list[str]
     if name not in FILLABLE:
         offered = ", ".join(dict.fromkeys(("x", "y", "z", "one", "random", *FILLABLE, *have)))
         raise InputError(f"voxels.features: the scan has no {name!r}; choose from {offered}")
-    notes.append(f"no {'colour' if name in 'rgb' else name} in the scan: filled with 0")
+    notes.append(f"no {'colour' if name in ('r', 'g', 'b') else name} in the scan: filled with 0")
     return 0.0
 
 

@@ -98,14 +98,10 @@ def _candidates(recording: Recording, spec: Input) -> list[Sample]:
     if spec.positions is None:
         return samples
     positions = read_positions(Path(spec.positions).expanduser())
-    return [sample.model_copy(update={"position": _position(sample, positions, spec)}) for sample in samples]
-
-
-def _position(sample: Sample, positions: dict[str, tuple[float, float]], spec: Input) -> tuple[float, float]:
-    key = scan_name(sample.name)
-    if key not in positions:
-        raise InputError(f"{spec.positions} has no row for {sample.name}")
-    return positions[key]
+    for sample in samples:
+        if scan_name(sample.name) not in positions:
+            raise InputError(f"{spec.positions} has no row for {sample.name}")
+    return [sample.model_copy(update={"position": positions[scan_name(sample.name)]}) for sample in samples]
 
 
 def load_cloud(sample: Sample, spec: Input) -> Cloud:

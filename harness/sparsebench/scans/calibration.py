@@ -11,6 +11,7 @@ from sparsebench.scans.limits import reading
 from sparsebench.scans.paths import beside_folder
 
 LIDAR_TO_CAMERA = ("Tr", "Tr_velo_to_cam", "Tr_velo_cam")  # in the odometry, object and tracking benchmarks
+RECTIFICATION = ("R0_rect", "R_rect")
 USUAL_IMAGE_SIZE = (1242, 375)
 ENTRY = re.compile(r"[\s\"]*(\w+)[\s\":=,;]+(.*)")
 
@@ -18,16 +19,16 @@ ENTRY = re.compile(r"[\s\"]*(\w+)[\s\":=,;]+(.*)")
 def read_matrix(path: Path, names: tuple[str, ...]) -> np.ndarray | None:
     """The 3x3 or 3x4 matrix on the line that starts with one of `names`, as 4x4."""
     with reading(path, "a calibration file"):
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        for entry in filter(None, map(ENTRY.fullmatch, lines)):
-            if entry[1].lower() in map(str.lower, names):
+        for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines():
+            entry = ENTRY.fullmatch(line)
+            if entry and entry[1].lower() in map(str.lower, names):
                 try:
-                    rows = np.array(re.findall(r"[^\s,;\"\[\]]+", entry[2].partition("#")[0]), np.float64)
+                    numbers = np.array(re.findall(r"[^\s,;\"\[\]]+", entry[2].partition("#")[0]), np.float64)
                 except ValueError:
-                    rows = np.empty(0)
-                if len(rows) not in ((9,) if entry[1].lower().startswith("r") else (12, 16)):
+                    numbers = np.empty(0)
+                if len(numbers) not in ((9,) if names == RECTIFICATION else (12, 16)):
                     raise InputError(f"its {entry[1]} is not a whole matrix of numbers like 1.5. Correct that line.")
-                rows = rows[:12].reshape(3, -1)
+                rows = numbers[:12].reshape(3, -1)
                 matrix = np.eye(4)
                 matrix[:3, : rows.shape[1]] = rows
                 return matrix
@@ -44,7 +45,7 @@ def in_camera_view(cloud: Cloud, calibration: Path, image: Path | None = None) -
     """The points that fall into the left colour image."""
     from PIL import Image
 
-    lines = (("P2",), ("R0_rect", "R_rect"), LIDAR_TO_CAMERA)
+    lines = (("P2",), RECTIFICATION, LIDAR_TO_CAMERA)
     projection, rectification, to_camera = (read_matrix(calibration, names) for names in lines)
     if projection is None or rectification is None or to_camera is None:
         raise InputError(f"{calibration}: input.camera_view needs its lines P2, R0_rect and Tr_velo_to_cam")

@@ -112,6 +112,12 @@ def build_cloud(columns: dict[str, np.ndarray], description: str, metres: float 
     return replace(cloud.select(kept), gaps=np.flatnonzero(~kept)) if cloud.dropped else cloud
 
 
+def spread_rows(values: np.ndarray, count: int) -> np.ndarray:
+    """About `count` of them. The step is odd, so that it does not keep to a few of a sensor's beams."""
+    step = len(values) // count
+    return values[:: step if step % 2 else step + 1]
+
+
 def _count_no_returns(at_origin: np.ndarray, columns: dict[str, np.ndarray]) -> int:
     """A model or a survey may well have one point at its origin. It has no ring, and no intensity of 0."""
     count = int(np.count_nonzero(at_origin))

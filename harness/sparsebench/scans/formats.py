@@ -100,7 +100,6 @@ def read_npy(path: Path, layout: Layout) -> Cloud:
 def read_text(path: Path, layout: Layout) -> Cloud:
     table = read_table(path, least_numbers=3)
     check_rows_are_whole(path, table)
-    metres = table.metres or layout.metres
     if table.header is None and path.suffix.lower() == ".pts" and table.rows.notna().any().tolist() == [True] * 7:
         table = replace(table, header=PTS_COLUMNS)
     if table.header is None:
@@ -110,15 +109,15 @@ def read_text(path: Path, layout: Layout) -> Cloud:
                 "its first column only counts up, like row numbers or times, so it may not be x. "
                 "Add a header that names x, y and z."
             )
-        numbers[:, :3] *= metres / layout.metres
-        return table_cloud(numbers, path, layout, "text")
+        return table_cloud(numbers, path, layout, "text", metres=table.metres)
     names = canonical_names(table.header)
     columns = {
         heading: table.numbers(place)
         for place, (heading, name) in enumerate(zip(table.header, names, strict=True))
         if name in SPELLINGS.keys() - {"label"} or (name and table.rows[place].dtype.kind in "fiu")
     }
-    return build_cloud(columns, f"text {' '.join(name for name in names if name in SPELLINGS)}", metres)
+    known = " ".join(name for name in names if name in SPELLINGS)
+    return build_cloud(columns, f"text {known}", table.metres or layout.metres)
 
 
 def _unnamed_numbers(table: Table) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,9 +70,8 @@ def _coordinate_systems(header: LasHeader, vertical_code: int | None) -> list[CR
     from pyproj.exceptions import CRSError
 
     found = []
-    for parse in (header.parse_crs, lambda: CRS.from_epsg(vertical_code) if vertical_code else None):
-        try:
-            found.append(parse())
-        except CRSError:
-            continue
+    with suppress(CRSError):
+        found.append(header.parse_crs())
+    with suppress(CRSError):
+        found.append(CRS.from_epsg(vertical_code) if vertical_code else None)
     return [crs for crs in found if crs is not None]

@@ -8,7 +8,7 @@ import numpy as np
 from sparsebench.common.errors import InputError
 from sparsebench.config.dataset import Dataset, all_datasets
 from sparsebench.scans.cloud import Cloud
-from sparsebench.scans.columns import build_cloud
+from sparsebench.scans.columns import build_cloud, spread_rows
 from sparsebench.scans.units import METRES
 
 
@@ -23,22 +23,26 @@ class Layout:
 
     @property
     def metres(self) -> float:
-        return _metres(self.dataset)
+        return metres_of(self.dataset)
 
     def candidates(self, path: Path) -> list[Dataset]:
         """The data sets that a file of this name can be from without the user saying so, the likeliest first."""
-        known = [one for one in (self.trained_on, *all_datasets()) if one and one.ending and one.columns]
-        fitting = [
-            one
-            for one in known
-            if (one is self.trained_on or one.unmistakable) and path.name.lower().endswith(str(one.ending))
-        ]
+        known = [self.trained_on, *(one for one in all_datasets() if one.unmistakable)]
+        name = path.name.lower()
+        fitting = [one for one in known if one and one.columns and one.ending and name.endswith(one.ending)]
         return sorted(fitting, key=lambda one: -len(str(one.ending)))
 
 
-def table_cloud(table: np.ndarray, path: Path, layout: Layout, kind: str, labels: np.ndarray | None = None) -> Cloud:
-    """A cloud from an (N, 3 or more) table without a header."""
-    sample = table[:: len(table) // 2000 | 1].astype(np.float64)
+def table_cloud(
+    table: np.ndarray,
+    path: Path,
+    layout: Layout,
+    kind: str,
+    labels: np.ndarray | None = None,
+    metres: float | None = None,
+) -> Cloud:
+    """A cloud from an (N, 3 or more) table without a header. `metres` is a unit that the file states."""
+    sample = spread_rows(table, 2000).astype(np.float64)
     sample = sample[np.isfinite(sample).all(axis=1)]
     dataset = layout.dataset or _recognise(sample, path, layout)
     names = _names(sample, dataset)
@@ -46,7 +50,7 @@ def table_cloud(table: np.ndarray, path: Path, layout: Layout, kind: str, labels
     columns = dict(zip(names, table.T, strict=True))
     if labels is not None:
         columns["label"] = labels
-    return replace(build_cloud(columns, f"{kind} {' '.join(names)}", _metres(dataset)), dataset=dataset)
+    return replace(build_cloud(columns, f"{kind} {' '.join(names)}", metres or metres_of(dataset)), dataset=dataset)
 
 
 def datasets_with(width: int) -> str:
@@ -58,7 +62,7 @@ def is_index(values: np.ndarray) -> np.ndarray:
     return (values >= 0) & (values == np.floor(values))
 
 
-def _metres(dataset: Dataset | None) -> float:
+def metres_of(dataset: Dataset | None) -> float:
     return METRES[dataset.unit.lower()] if dataset else 1
 
 
@@ -92,8 +96,10 @@ def _names(sample: np.ndarray, dataset: Dataset | None) -> list[str]:
 
 def _name_extras(extra: np.ndarray) -> list[str]:
     width = extra.shape[1]
-    if width < 2 or len(extra) == 0:
-        return ["intensity"][:width]
+    if width == 0:
+        return []
+    if width == 1 or len(extra) == 0:
+        return ["intensity"]
     if width == 2:
         fifth = extra[:, 1]
         if is_index(fifth).all() and fifth.max() > 1:
@@ -107,7 +113,7 @@ def _name_extras(extra: np.ndarray) -> list[str]:
     colours = {start: np.ptp(rgb, axis=1).mean() for start, rgb in triples.items() if _is_colour(rgb)}
     if not colours:
         return ["intensity"]
-    if min(colours, key=colours.__getitem__) == 0:
+    if min(colours, key=lambda start: colours[start]) == 0:
         return ["r", "g", "b"]
     return ["intensity", "r", "g", "b"]
 

@@ -38,8 +38,6 @@ SIDE_FILE = re.compile(
 
 def find_scans(patterns: Sequence[str]) -> list[Path]:
     """Files, folders and globs, in the order given and in natural order within each, without repeats."""
-    if not patterns:
-        raise InputError("No scans were named. Give a file, a folder or a glob.")
     found: dict[Path, Path] = {}
     for pattern in patterns:
         try:
@@ -106,7 +104,11 @@ def _expand(pattern: str) -> list[Path]:
     inside = [path for match in matches if match.is_dir() for path in match.iterdir()]
     scenes = [path / SCENE_POINTS for path in inside]
     sequences = [path for match in matches for path in (match / "velodyne").glob("*")]  # as KITTI keeps them
-    scans = _only_scans(matches) or _only_scans(inside) or _only_scans(scenes + sequences)
+    scans = _only_scans(matches)
+    if not scans:
+        scans = _only_scans(inside)
+        if all(path.suffix.lower() in AMBIGUOUS_ENDINGS for path in scans):
+            scans = _only_scans(scenes + sequences) or scans
     if not scans:
         deeper = f" For scans in subfolders, give '{literal / '**' / '*'}'." if literal.is_dir() else ""
         raise InputError(f"{pattern}: found no scans, which end in {', '.join(KINDS)}.{deeper}")

@@ -89,8 +89,8 @@ def read_poses(path: Path) -> Poses:
 def _named_places(header: list[str]) -> list[int]:
     """The columns of TUM's eight numbers, where a header names them all, in whatever order and company."""
     names = [plain_name(name) for name in header]
-    places = [next((names.index(name) for name in spellings if name in names), None) for spellings in TUM_COLUMNS]
-    return [] if None in places else [place for place in places if place is not None]
+    places = [[names.index(name) for name in spellings if name in names] for spellings in TUM_COLUMNS]
+    return [found[0] for found in places] if all(places) else []
 
 
 def in_lidar_frame(poses: Poses, file: Path, scan: Path, frame: PoseFrame | None) -> Poses:
@@ -133,8 +133,9 @@ def _rotations(quaternions: np.ndarray, header: list[str]) -> np.ndarray:
 
     unit = np.abs(np.linalg.norm(quaternions, axis=1) - 1) < ROTATION_TOLERANCE
     _require(unit, "does not end in a unit quaternion, qx qy qz qw")
-    scalar_first = plain_name(header[4]).endswith("w")
-    return Rotation.from_quat(np.roll(quaternions, -scalar_first, axis=1)).as_matrix()
+    if plain_name(header[4]).endswith("w"):
+        quaternions = quaternions[:, [1, 2, 3, 0]]
+    return Rotation.from_quat(quaternions).as_matrix()
 
 
 def _require(holds: np.ndarray, otherwise: str) -> None:

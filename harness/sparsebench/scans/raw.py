@@ -77,9 +77,10 @@ def _view(data: np.ndarray, dtype: str) -> np.ndarray:
 def _refuse_other_formats(head: bytes) -> None:
     ending = next((ending for start, ending in SIGNATURES.items() if head.startswith(start)), None)
     if ending or all(32 <= byte < 127 or byte in b"\t\r\n" for byte in head):
+        found = f"{ending[1:].upper()} data" if ending else "text"
         raise InputError(
-            f"holds {f'{ending[1:].upper()} data' if ending else 'text'}, not the raw numbers that --columns "
-            f"and --dtype describe. If it is a scan, rename it to end in {ending or '.xyz or .csv'}."
+            f"holds {found}, not the raw numbers that --columns and --dtype describe. "
+            f"If it is a scan, rename it to end in {ending or '.xyz or .csv'}."
         )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from sparsebench.config.dataset import Dataset, IntensityRange, Range
 from sparsebench.config.schema import Strict
 from sparsebench.scans.cloud import Cloud
-from sparsebench.scans.columns import BYTE
+from sparsebench.scans.columns import BYTE, spread_rows
 
 FRACTION, WORD, PTS = (0.0, 1.0), (0.0, 65535.0), (-2048.0, 2047.0)
 STRAYS = 0.02  # this share of the values may lie outside their range
@@ -27,12 +27,12 @@ class Scales(Strict):
 def find_scales(clouds: Iterable[Cloud], trained_on: Dataset | None, is_pts: bool) -> Scales:
     intensities, colours, expected = [np.empty(0)], [np.empty(0)], trained_on
     for cloud in clouds:
-        step = len(cloud.xyz) // VALUES_PER_FILE | 1
+        sample = {name: spread_rows(values, VALUES_PER_FILE).copy() for name, values in cloud.attributes.items()}
         expected = cloud.dataset or expected
-        if "intensity" in cloud.attributes and cloud.intensity_range is None:
-            intensities.append(cloud.attributes["intensity"][::step].copy())
+        if "intensity" in sample and cloud.intensity_range is None:
+            intensities.append(sample["intensity"])
         if cloud.colour_range is None:
-            colours += [cloud.attributes[name][::step].copy() for name in "rgb" if name in cloud.attributes]
+            colours += [sample[name] for name in "rgb" if name in sample]
     intensity, colour = (values[values != 0] for values in map(np.concatenate, (intensities, colours)))
     return Scales(
         intensity=_intensity_range(intensity, expected.intensity if expected else None, is_pts),

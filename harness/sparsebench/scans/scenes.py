@@ -9,7 +9,7 @@ from sparsebench.common.errors import InputError
 from sparsebench.config.dataset import Dataset, all_datasets
 from sparsebench.scans.cloud import Cloud
 from sparsebench.scans.columns import build_cloud
-from sparsebench.scans.layouts import Layout
+from sparsebench.scans.layouts import Layout, metres_of
 
 ARRAYS = {"color.npy": ("r", "g", "b"), "normal.npy": ("nx", "ny", "nz"), "strength.npy": ("intensity",)}
 
@@ -34,7 +34,7 @@ def read_scene(path: Path, xyz: np.ndarray, layout: Layout) -> Cloud:
                     "Use the file of this scene, or move that one away."
                 )
             columns |= dict(zip(fields, array.reshape(len(xyz), -1).T, strict=True))
-    cloud = build_cloud(columns, f"Pointcept scene {' '.join(columns)}", layout.metres)
+    cloud = build_cloud(columns, f"Pointcept scene {' '.join(columns)}", metres_of(dataset))
     return replace(cloud, dataset=dataset, labels_are_classes=True)
 
 

@@ -3,31 +3,25 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from sparsebench.common.errors import InputError
+from sparsebench.common.records import StrideFacts
 
 
-@dataclass(frozen=True)
-class Sparsity:
-    """Occupied voxels at one stride, and the mean number occupied in a 3-wide kernel, centre included."""
+def sparsity_by_stride(cells: np.ndarray, strides: Sequence[int] = (1, 2, 4, 8, 16)) -> list[StrideFacts]:
+    """Describe (N, 2) or (N, 3) integer cells, which may be negative or repeated, after floor division.
 
-    stride: int
-    voxels: int
-    mean_neighbours: float
-
-
-def sparsity_by_stride(cells: np.ndarray, strides: Sequence[int] = (1, 2, 4, 8, 16)) -> list[Sparsity]:
-    """Describe (N, 2) or (N, 3) integer cells, which may be negative or repeated, after floor division."""
+    Neighbours are counted in a 3-wide kernel, centre included.
+    """
     if len(cells) == 0:
-        return [Sparsity(stride, 0, 0.0) for stride in strides]
+        return [StrideFacts(stride, 0, 0.0) for stride in strides]
     axes = np.ascontiguousarray(cells.T, dtype=np.int64)
     return [_measure(axes // stride, stride) for stride in strides]
 
 
-def _measure(axes: np.ndarray, stride: int) -> Sparsity:
+def _measure(axes: np.ndarray, stride: int) -> StrideFacts:
     keys, steps = _pack(axes)
     keys.sort()
     keys = keys[np.append(True, keys[1:] != keys[:-1])]
@@ -37,7 +31,7 @@ def _measure(axes: np.ndarray, stride: int) -> Sparsity:
     for offset in offsets[offsets > 0]:
         wanted = keys + offset
         pairs += 2 * int(np.count_nonzero(keys.take(keys.searchsorted(wanted), mode="clip") == wanted))
-    return Sparsity(stride, len(keys), pairs / len(keys))
+    return StrideFacts(stride, len(keys), pairs / len(keys))
 
 
 def _pack(axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

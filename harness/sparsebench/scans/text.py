@@ -43,8 +43,9 @@ class Table:
         cells = self.rows[column]
         if cells.dtype.kind in "fiu":
             return cells.to_numpy(np.float64)
+        other_mark = "," if self.decimal == "." else "."
         for row, cell in cells.dropna().astype(str).str.strip().items():
-            if cell and not (NUMBER.fullmatch(cell) and {".": ",", ",": "."}[self.decimal] not in cell):
+            if cell and (other_mark in cell or not NUMBER.fullmatch(cell)):
                 raise InputError(
                     f"column {column + 1} of data row {row + 1} holds {cell[:40]!r}, which is not a number "
                     f"like 1234{self.decimal}5. Correct or remove that row."

@@ -43,8 +43,8 @@ def build_street(street: Street, rng: np.random.Generator) -> np.ndarray:
 def ground(street: Street, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The ground's height and label: a road, raised sidewalks, then grass, all on a gentle swell."""
     zone = np.digitize(np.abs(y), (street.kerb_m, street.kerb_m + SIDEWALK_M))
-    height = street.swell_m * (np.sin(x / 9) + np.sin(y / 7)) + KERB_M * (zone > 0)
-    height += (zone == 2) * street.grass_m * rng.random(len(x), np.float32)
+    height = street.swell_m * (np.sin(x / 9) + np.sin(y / 7)) + np.where(zone > 0, KERB_M, 0)
+    height += np.where(zone == 2, street.grass_m, 0) * rng.random(len(x), np.float32)
     return height, np.array([ROAD, SIDEWALK, TERRAIN], np.int32)[zone]
 
 

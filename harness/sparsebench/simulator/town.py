@@ -1,4 +1,4 @@
-"""An aggregated map of any size: streets side by side, scanned along their length, one stretch at a time."""
+"""An aggregated cloud of any size: streets side by side, scanned along their length, one stretch at a time."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -15,7 +15,7 @@ STRETCHES_IN_A_STREET, SCAN_SPACING_M = 16, 20
 
 
 def simulate_town(points: int) -> Iterator[Cloud]:
-    """Exactly `points` in all, about a million at a time. A larger map holds every smaller one."""
+    """Exactly `points` in all, about a million at a time. A larger town holds every smaller one."""
     for number in count():
         stretch = _stretch(number)
         yield stretch.select(np.arange(min(points, len(stretch.xyz))))
@@ -25,7 +25,7 @@ def simulate_town(points: int) -> Iterator[Cloud]:
 
 
 def _stretch(number: int) -> Cloud:
-    """From its middle outwards, so that the part of it that ends a map is as dense as the whole."""
+    """From its middle outwards, so that the part of it that ends a town is as dense as the whole."""
     rng, half = np.random.default_rng(number), np.array(STRETCH_M) / 2
     scene, places, sweeps = build_street(KITTI.street, rng), [], []
     for x in np.arange(SCAN_SPACING_M / 2 - half[0], half[0], SCAN_SPACING_M):

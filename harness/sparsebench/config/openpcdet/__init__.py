@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from pydantic import NonNegativeInt
 
@@ -12,6 +11,8 @@ from sparsebench.config.openpcdet.classes import BackboneClass, Head, backbone_c
 from sparsebench.config.openpcdet.data import read_data
 from sparsebench.config.openpcdet.detector import read_detector
 from sparsebench.config.openpcdet.section import Section, read_config
+from sparsebench.config.openpcdet.values import Options
+from sparsebench.config.yaml_files import Yaml
 
 # These read the sparse backbone's outputs, or the cameras, and so do not change those outputs.
 AFTER_THE_BACKBONE = (
@@ -20,7 +21,7 @@ AFTER_THE_BACKBONE = (
 )
 
 
-def is_configuration(content: dict[str, Any]) -> bool:
+def is_configuration(content: Yaml) -> bool:
     return bool(content.keys() & {"MODEL", "DATA_CONFIG", "DATA_PROCESSOR", "_BASE_CONFIG_"})
 
 
@@ -35,13 +36,16 @@ def refuse_python(path: Path) -> None:
 
 def detector_for(path: Path) -> str:
     """The workload that a configuration extends, where the user names none."""
-    return _backbone_class(_model(path)[1], backbone_classes()).detector
+    return _backbone_class(_model_config(path).section("MODEL"), backbone_classes()).detector
 
 
-def read(path: Path, extended: list[str], own_dataset: str | None) -> dict[str, Any]:
-    """The keys of a workload file that say the same. `extended` names the workloads that it overrides, in order."""
-    config, model = _model(path)
-    classes = backbone_classes()
+def read(path: Path, extended: list[str], own_input: object) -> Yaml:
+    """The keys of a workload file that say the same.
+
+    `extended` names the workloads that it overrides, in order. `own_input` is the `input` that the user put beside it.
+    """
+    config, classes = _model_config(path), backbone_classes()
+    model = config.section("MODEL")
     ours = _backbone_class(model, classes)
     known = {name for one in classes.values() for name in (one.workload, one.detector)}
     nearest = next((name for name in reversed(extended) if name in known), None)
@@ -51,7 +55,7 @@ def read(path: Path, extended: list[str], own_dataset: str | None) -> dict[str, 
             f"its backbone is {model.values['BACKBONE_3D']['NAME']}, which is not that of the workload that you "
             f"extend. Write `extends: {ours.workload}`, or `extends: {ours.detector}` for its boxes",
         )
-    workload: dict[str, Any] = {"network": _backbone_options(model.section("BACKBONE_3D"), ours)}
+    workload: Yaml = {"network": _backbone_options(model.section("BACKBONE_3D"), ours)}
     if nearest == ours.detector:
         head = _head(model, ours)
         options = read_detector(head.kind, model, config.get("CLASS_NAMES", list[str]))
@@ -60,30 +64,29 @@ def read(path: Path, extended: list[str], own_dataset: str | None) -> dict[str, 
             workload["backbone"] = head.backbone
     else:
         model.pass_over(*AFTER_THE_BACKBONE)
-    workload |= read_data(config.section("DATA_CONFIG"), model.section("VFE"), own_dataset)
+    dataset = own_input.get("dataset") if isinstance(own_input, dict) else None
+    workload |= read_data(config.section("DATA_CONFIG"), model.section("VFE"), str(dataset) if dataset else None)
     config.pass_over("CLASS_NAMES", "OPTIMIZATION", "HOOK")
     config.refuse_unread()
     return {"title": f"OpenPCDet's {path.stem}", **workload}
 
 
-def _model(path: Path) -> tuple[Section, Section]:
+def _model_config(path: Path) -> Section:
     refuse_python(path)
     config = read_config(path)
     if "MODEL" not in config.values:
         kind = "a data set's configuration" if "DATA_PROCESSOR" in config.values else "no OpenPCDet configuration"
         raise config.refusal("MODEL", f"this key is missing, so this is {kind}. Give one from tools/cfgs/*_models/")
-    return config, config.section("MODEL")
+    return config
 
 
 def _backbone_class(model: Section, classes: dict[str, BackboneClass]) -> BackboneClass:
     if "BACKBONE_3D" not in model.values:
         raise model.refusal("BACKBONE_3D", "this key is missing, so the model has no sparse convolution to measure")
-    backbone = Section(model.get("BACKBONE_3D", dict[str, Any]), model.path, "MODEL.BACKBONE_3D.")
-    return classes[backbone.expect("NAME", *classes)]
+    return classes[model.section("BACKBONE_3D").expect("NAME", *classes)]
 
 
-def _backbone_options(backbone: Section, ours: BackboneClass) -> dict[str, Any]:
-    backbone.pass_over("NAME")
+def _backbone_options(backbone: Section, ours: BackboneClass) -> Options:
     for key, value in ours.only.items():
         backbone.expect(key, value, default=value)
     kind = bool | NonNegativeInt | list[NonNegativeInt]
@@ -93,7 +96,6 @@ def _backbone_options(backbone: Section, ours: BackboneClass) -> dict[str, Any]:
 def _head(model: Section, ours: BackboneClass) -> Head:
     file = f"`extends: {ours.workload}` and `openpcdet: {model.path}`"
     advice = f"For its sparse backbone alone, write a workload file with {file}"
-    dense_head = Section(model.get("DENSE_HEAD", dict[str, Any]), model.path, "MODEL.DENSE_HEAD.")
-    head = ours.heads[dense_head.expect("NAME", *ours.heads, advice=advice)]
+    head = ours.heads[model.section("DENSE_HEAD").expect("NAME", *ours.heads, advice=advice)]
     model.expect("NAME", head.model, advice=advice)
     return head

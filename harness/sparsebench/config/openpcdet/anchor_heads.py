@@ -28,7 +28,8 @@ def read_anchor_head(head: Section, post: Section, classes: list[str], multi: bo
     head.expect("SEPARATE_MULTIHEAD", True, default=False)
     options |= {"multi": True, "shared_width": head.get("SHARED_CONV_NUM_FILTER", PositiveInt, None)}
     if "SEPARATE_REG_CONFIG" in head.values:
-        options |= _branches(head.section("SEPARATE_REG_CONFIG"), 7 + options["sincos"] + 2 * options["velocity"])
+        code_size = 9 if options["velocity"] else 7
+        options |= _branches(head.section("SEPARATE_REG_CONFIG"), code_size + 1 if options["sincos"] else code_size)
     return options | {"groups": _groups(head, classes, anchors)}
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from sparsebench.cache.locations import yaml_files
+from sparsebench.config.openpcdet.values import Options
 from sparsebench.config.schema import Strict, validated
-from sparsebench.config.yaml_files import flattened, lineage
+from sparsebench.config.yaml_files import Yaml, flattened, lineage
 
 FOLDER = "workloads/openpcdet"
 
@@ -17,7 +18,7 @@ class Head(Strict):
     kind: Literal["dense", "sparse", "anchors", "anchor-groups"]  # which keys it has
     model: str  # the MODEL.NAME whose boxes are this head's
     backbone: str | None = None  # our class for the whole detector, if it is not that of `detector`
-    network: dict[str, Any] = Field(default_factory=dict)
+    network: Options = Field(default_factory=dict)
 
 
 class BackboneClass(Strict):
@@ -25,9 +26,9 @@ class BackboneClass(Strict):
 
     workload: str  # runs the backbone alone
     detector: str  # runs it through to boxes
-    network: dict[str, Any]  # our arguments that give OpenPCDet's defaults
+    network: Options  # our arguments that give OpenPCDet's defaults
     keys: dict[str, str] = Field(default_factory=dict)  # its keys, and the arguments that they set
-    only: dict[str, Any] = Field(default_factory=dict)  # its keys of which only the default is built
+    only: Yaml = Field(default_factory=dict)  # its keys of which only the default is built
     heads: dict[str, Head]  # by DENSE_HEAD.NAME
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from pydantic import PositiveInt
 
 from sparsebench.config.dataset import load_dataset
 from sparsebench.config.openpcdet.section import Section
 from sparsebench.config.openpcdet.values import Range, Size
+from sparsebench.config.yaml_files import Yaml
 
 XYZ = ("x", "y", "z")
 DATASETS = {
@@ -24,14 +23,8 @@ OWN_DATASET = "Describe your data in workloads/datasets/NAME.yaml, and put `inpu
 # Where the files lie, which of them are used, and what only training, labels or evaluation read.
 NO_EFFECT = (
     *("DATA_PATH", "CLOUD_DATA_PATH", "DATA_SPLIT", "INFO_PATH", "VERSION", "PROCESSED_DATA_TAG", "SAMPLED_INTERVAL"),
-    *(
-        "USE_SHARED_MEMORY",
-        "SHARED_MEMORY_FILE_LIMIT",
-        "GET_ITEM_LIST",
-        "CAMERA_CONFIG",
-        "USE_PREDBOX",
-        "ROI_BOXES_PATH",
-    ),
+    *("USE_SHARED_MEMORY", "SHARED_MEMORY_FILE_LIMIT"),
+    *("GET_ITEM_LIST", "CAMERA_CONFIG", "USE_PREDBOX", "ROI_BOXES_PATH"),
     *("DATA_AUGMENTOR", "BALANCED_RESAMPLING", "FILTER_EMPTY_BOXES_FOR_TRAIN", "FILTER_MIN_POINTS_IN_GT"),
     *("PRED_VELOCITY", "SET_NAN_VELOCITY_TO_ZEROS", "TRAIN_WITH_SPEED", "INFO_WITH_FAKELIDAR"),
     *("MAP_CLASS_TO_KITTI", "EVALUATE_RANGE", "EVAL_LYFT_IOU_LIST"),
@@ -43,14 +36,14 @@ CAPPED_STEP = "transform_points_to_voxels"
 GRID_STEPS = (CAPPED_STEP, "transform_points_to_voxels_placeholder", "calculate_grid_size")
 
 
-def read_data(data: Section, encoder: Section, own_dataset: str | None) -> dict[str, Any]:
+def read_data(data: Section, encoder: Section, own_dataset: str | None) -> Yaml:
     """`own_dataset` is the user's `input.dataset`, which stands in for the conventions of the configuration's own."""
     data.pass_over(*NO_EFFECT)
     source, columns = _source(data, own_dataset)
     return {"voxels": {**_grid(data, encoder), "features": _features(data, columns)}, "input": source}
 
 
-def _grid(data: Section, encoder: Section) -> dict[str, Any]:
+def _grid(data: Section, encoder: Section) -> Yaml:
     steps = []
     for step in data.sections("DATA_PROCESSOR"):
         if step.expect("NAME", *IDLE_STEPS, *GRID_STEPS) in GRID_STEPS:
@@ -76,10 +69,9 @@ def _grid(data: Section, encoder: Section) -> dict[str, Any]:
 
 def _whole_cells(box: list[float], size: list[float]) -> list[float]:
     """OpenPCDet rounds the number of cells, where we would count any last part of one. It crops x and y first."""
-    ends = [
-        round(low + round((high - low) / cell) * cell, 9) for low, high, cell in zip(box, box[3:], size, strict=False)
-    ]
-    return [*box[:3], min(ends[0], box[3]), min(ends[1], box[4]), ends[2]]
+    lows, highs = box[:3], box[3:]
+    x, y, z = (low + round((high - low) / cell) * cell for low, high, cell in zip(lows, highs, size, strict=True))
+    return [*lows, min(round(x, 9), highs[0]), min(round(y, 9), highs[1]), round(z, 9)]
 
 
 def _features(data: Section, loaded: list[str]) -> list[str]:
@@ -98,10 +90,10 @@ def _features(data: Section, loaded: list[str]) -> list[str]:
     return [*XYZ, *(loaded[theirs.index(name)] for name in used if name not in XYZ)]
 
 
-def _source(data: Section, own_dataset: str | None) -> tuple[dict[str, Any], list[str]]:
+def _source(data: Section, own_dataset: str | None) -> tuple[Yaml, list[str]]:
     """The workload's `input`, and our names for the columns that OpenPCDet's loader gives."""
     # Those that are null come from the data set, not from the workload that is extended.
-    source: dict[str, Any] = {"rate_hz": None, "intensity_max": None, "intensity_scale": None, "usual_voxels": None}
+    source: Yaml = {"rate_hz": None, "intensity_max": None, "intensity_scale": None, "usual_voxels": None}
     source |= {"sweeps": 1, "camera_view": False}
     loader = data.get("DATASET", str)
     if own_dataset is None:
@@ -112,16 +104,14 @@ def _source(data: Section, own_dataset: str | None) -> tuple[dict[str, Any], lis
     if dataset is None:
         source["intensity_scale"] = 1  # as stored, which is how these loaders pass it on
 
-    if loader in ("NuScenesDataset", "LyftDataset"):
-        source["sweeps"], columns = data.get("MAX_SWEEPS", PositiveInt, 1), [*columns[:4], "time_lag"]
-    elif loader in DATASETS:
-        data.pass_over("MAX_SWEEPS")
-    else:  # a class of the user's own
-        source["sweeps"], columns = data.get("MAX_SWEEPS", PositiveInt, 1), [*columns, "time_lag"]
+    is_own_class = loader not in DATASETS
+    if is_own_class or loader in ("NuScenesDataset", "LyftDataset"):
+        source["sweeps"] = data.get("MAX_SWEEPS", PositiveInt, 1)
+        columns = [*columns, "time_lag"] if is_own_class else [*columns[:4], "time_lag"]
     if loader == "KittiDataset":
         source["camera_view"] = data.get("FOV_POINTS_ONLY", bool, False)
-    elif loader in DATASETS:
-        data.pass_over("FOV_POINTS_ONLY")
+    if not is_own_class:  # OpenPCDet's other loaders ignore these
+        data.pass_over("MAX_SWEEPS", "FOV_POINTS_ONLY")
     if loader == "WaymoDataset" and dataset:
         columns = columns[:5]
         tanh = [place for place, column in enumerate(columns) if column in dataset.tanh]

@@ -14,7 +14,7 @@ from sparsebench.config.openpcdet.values import Options, list_of
 
 def read_detector(kind: str, model: Section, classes: list[str]) -> Options:
     head, post = model.section("DENSE_HEAD"), model.section("POST_PROCESSING", {})
-    head.pass_over("NAME", "LOSS_CONFIG")
+    head.pass_over("LOSS_CONFIG")
     post.pass_over("RECALL_THRESH_LIST", "EVAL_METRIC", "MULTI_CLASSES_NMS")  # the last is read from NMS_CONFIG only
     if kind in ("anchors", "anchor-groups"):
         return {"neck": _neck(model), "head": read_anchor_head(head, post, classes, multi=kind == "anchor-groups")}

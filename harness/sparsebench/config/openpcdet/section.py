@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from sparsebench.common.errors import InputError
-from sparsebench.config.yaml_files import merged, read_yaml
+from sparsebench.config.yaml_files import Yaml, merged, read_yaml
 
 REQUIRED: Any = object()
 
@@ -16,10 +17,10 @@ REQUIRED: Any = object()
 class Section:
     """Each key must be read, or passed over as having no effect. `refuse_unread` names one that was neither."""
 
-    def __init__(self, values: dict[str, Any], path: Path, name: str = "") -> None:
+    def __init__(self, values: Yaml, path: Path, name: str = "") -> None:
         self.values, self.path, self.name = values, path, name
         self.read: set[str] = set()
-        self.inner: list[Section] = []
+        self.inner: dict[str, list[Section]] = {}
 
     def refusal(self, key: str, reason: str) -> InputError:
         return InputError(f"{self.path}: {self.name}{key}: {reason}")
@@ -47,24 +48,25 @@ class Section:
     def pass_over(self, *keys: str) -> None:
         self.read.update(keys)
 
-    def section(self, key: str, default: Any = REQUIRED) -> Self:
-        return self._inner(self.get(key, dict[str, Any], default), key)
+    def section(self, key: str, default: Any = REQUIRED) -> Section:
+        """The same one each time, so that what is read of it adds up."""
+        if key not in self.inner:
+            self.inner[key] = [Section(self.get(key, Yaml, default), self.path, f"{self.name}{key}.")]
+        return self.inner[key][0]
 
-    def sections(self, key: str) -> list[Self]:
+    def sections(self, key: str) -> list[Section]:
         """Of a list, each under its NAME or else its place."""
-        items = self.get(key, list[dict[str, Any]])
-        return [self._inner(item, f"{key}.{item.get('NAME', place)}") for place, item in enumerate(items)]
-
-    def _inner(self, values: dict[str, Any], key: str) -> Self:
-        inner = type(self)(values, self.path, f"{self.name}{key}.")
-        self.inner.append(inner)
-        return inner
+        self.inner[key] = [
+            Section(item, self.path, f"{self.name}{key}.{item.get('NAME', place)}.")
+            for place, item in enumerate(self.get(key, list[Yaml]))
+        ]
+        return self.inner[key]
 
     def refuse_unread(self) -> None:
         for key in self.values:
             if key not in self.read:
                 raise self.refusal(key, "this key is unknown here. If it has no effect on a forward pass, remove it")
-        for inner in self.inner:
+        for inner in chain.from_iterable(self.inner.values()):
             inner.refuse_unread()
 
 
@@ -72,7 +74,7 @@ def read_config(path: Path) -> Section:
     return Section(_with_bases(read_yaml(path), path), path)
 
 
-def _with_bases(section: dict[str, Any], path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _with_bases(section: Yaml, path: Path, seen: tuple[Path, ...] = ()) -> Yaml:
     """OpenPCDet resolves _BASE_CONFIG_ from its tools/ folder, which is some folder above the file."""
     own = {key: _with_bases(value, path, seen) if isinstance(value, dict) else value for key, value in section.items()}
     if "_BASE_CONFIG_" not in own:
@@ -80,7 +82,6 @@ def _with_bases(section: dict[str, Any], path: Path, seen: tuple[Path, ...] = ()
     name = str(own.pop("_BASE_CONFIG_"))
     base = next((folder / name for folder in (*path.resolve().parents, Path()) if (folder / name).is_file()), None)
     if base is None or base in seen:
-        raise InputError(
-            f"{path}: _BASE_CONFIG_: {name} {'includes itself' if base else 'is in no folder above this file'}"
-        )
+        cause = "includes itself" if base else "is in no folder above this file"
+        raise InputError(f"{path}: _BASE_CONFIG_: {name} {cause}")
     return merged(_with_bases(read_yaml(base), base, (*seen, base)), own)
