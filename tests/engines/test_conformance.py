@@ -11,7 +11,7 @@ from sparsebench.worker.checks.conformance import CASES
 from support.engines import EVERY_ENGINE
 
 EMPTY = {"no sites", "dilating to no sites"}
-WITH_POINTS = len(CASES) + len(point_conformance.CASES)  # for the reference adapter, and those made from it
+WITH_POINTS = len(CASES) + len(point_conformance.CASES)
 
 
 @pytest.mark.parametrize("engine", EVERY_ENGINE)
@@ -33,7 +33,7 @@ def test_doctor_fails_an_adapter_that_mirrors_a_kernel_and_names_the_layer(proje
 def test_a_crash_in_one_case_does_not_cost_the_others(project):
     project.faulty("segfault", layer="layer 1 (dilating k5 s2 p2)")
     printed = project.cli("doctor", "--engine", "segfault", code=1).stdout
-    assert f"{WITH_POINTS - 1} exact, 1 crashed" in printed
+    assert f"{len(CASES) - 1} exact, 1 crashed" in printed
     assert "dilating k5: crashed: the process was ended by SIGSEGV" in printed
 
 

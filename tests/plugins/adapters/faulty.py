@@ -19,6 +19,7 @@ from .reference import Reference
 
 
 class Faulty(Reference):
+    offers = ("voxels",)
     defaults: ClassVar = {"fault": None, "layer": None, "amount": 0.0}
 
     def convolution(self, layer):

@@ -7,6 +7,7 @@ from .reference import Reference
 
 
 class Remembering(Reference):
+    offers = ("voxels",)
     defaults: ClassVar = {"keeps": None}
 
     def __init__(self, *arguments):
