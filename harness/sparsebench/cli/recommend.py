@@ -111,9 +111,7 @@ def _lines(one: Recommendation, percentile: int) -> list[str]:
     names = listed([_name(option) for option in one.best])
     headlines = {"choice": f"use {names}", "tie": f"tie between {names}"}
     if one.map:
-        subject = (
-            f"the map {one.map.name} of {one.map.points:,} points, voxels {one.voxel_m:g} m, halo {one.halo_m:g} m"
-        )
+        subject = f"map {one.map.name}, {one.map.points:,} points, voxels {one.voxel_m:g} m, halo {one.halo_m:g} m"
     else:
         subject = f"batch {one.batch}, {counted(one.frames or 0, 'frame')} of about {one.voxels:,} voxels"
     basis = [one.hardware, "/".join(one.precisions), counted(one.threads, "thread"), subject, *one.labels]

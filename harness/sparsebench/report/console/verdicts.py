@@ -74,7 +74,7 @@ def _findings(outcome: Outcome) -> list[str]:
     changes = dict.fromkeys(change for one in comparisons for change in one.changes)
     lines += [f"changed: {change}" for change in changes]
     if comparisons and not changes:
-        lines.append("nothing differs in the stack or the settings")
+        lines.append("nothing differs in the stack or the recorded settings")
     return lines
 
 

@@ -92,11 +92,12 @@ def recommend(records: list[AnyRecord], limits: Limits) -> list[Recommendation]:
     groups = grouped(current(records), lambda record: question(record, *competing))
     groups.sort(key=lambda group: (group[0].target, group[0].workload.name, group[0].sweep or ("", 0)))
     # No flag tells a workload's maps from its frames, so a limit on frames is taken to ask about the frames alone.
-    framed = {(one.target, one.workload.name) for one in records if isinstance(one, Record) and limits.of_frames_only}
-    found, tiled = [], {(one.target, one.workload.name) for one in records if isinstance(one, TiledRecord)}
+    framed = {(one.target, one.workload.name) for one in records if isinstance(one, Record)}
+    tiled = {(one.target, one.workload.name) for one in records if isinstance(one, TiledRecord)}
+    found = []
     for group in groups:
-        subject, notes = (group[0].target, group[0].workload.name), []
-        if subject in framed & tiled:
+        notes = []
+        if limits.of_frames_only and (group[0].target, group[0].workload.name) in framed & tiled:
             if isinstance(group[0], TiledRecord):
                 continue
             notes.append(f"Its tiled maps are left out, since {limits.of_frames_only[0]} does not apply to them.")
