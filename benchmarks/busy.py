@@ -40,7 +40,7 @@ if __name__ == "__main__":
     for folder in ("harness", "adapters", "envs", "profiles", "workloads"):
         shutil.copytree(ROOT / folder, copy / folder)
     shutil.copy(ROOT / "Snakefile", copy)
-    with (copy / "harness/sparsebench/worker/network.py").open("a") as file:
+    with (copy / "harness/sparsebench/worker/model/network.py").open("a") as file:
         file.write(LOGGING.format(log=str(log)))
 
     began = time.monotonic()

@@ -5,7 +5,6 @@ give them: norms folded away, maps shared and everything in place. They take the
 must give its outputs.
 """
 
-import ast
 import collections.abc
 import importlib
 import itertools
@@ -16,9 +15,10 @@ import time
 
 import torch
 
+from sparsebench.common import channel
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, compare
-from sparsebench.common.specs import EngineSpec, NetworkSpec
+from sparsebench.common.specs import EngineSpec
 from sparsebench.worker.layers import units
 from sparsebench.worker.model.network import Network, start_engine, to_arrays
 from sparsebench.worker.model.plugins import build_backbone
@@ -165,7 +165,7 @@ def main(case):
     adapter, layers = start_engine(EngineSpec(case["adapter"])), {}
     bind = adapter.unit
     adapter.unit = lambda layer: bind(layers.setdefault(layer.name, layer))
-    backbone = build_backbone(NetworkSpec(**case["network"]))
+    backbone = build_backbone(case["network"])
     seed_weights(backbone)
     network = Network(backbone, adapter)
     assert len(layers) == len(units(backbone))
@@ -187,4 +187,4 @@ def main(case):
     print(json.dumps({name: passes[1:] for name, passes in times.items()}))
 
 
-main(ast.literal_eval(sys.argv[1]))
+main(channel.decode(sys.argv[1].encode()))

@@ -23,14 +23,12 @@ from typing import Any
 import numpy as np
 from pyperf._utils import is_significant
 from scipy.stats import mannwhitneyu
-from sparsebench.run.measure import prepare
 from trials import HERE, Trials
 
-from sparsebench.cache.staging import stage
-from sparsebench.common.specs import EngineSpec
+from sparsebench.common import channel
+from sparsebench.config.engine import Engine
 from sparsebench.config.request import Request
 from sparsebench.run.plan import make_plan
-from sparsebench.targets.builds import ensure_python
 
 WORKLOAD = ("--workload", "minkloc3d")
 
@@ -118,25 +116,26 @@ def pyperf(trials: Trials) -> None:
     slow = planted(trials, "slow", slowdown=0.05)
     os.chdir(trials.directory)
     (job,) = make_plan(Request(workload=["minkloc3d"], engine=["spconv", slow])).jobs
-    setup = prepare(job)
+    prepared = job.prepared()
     if not Path("pyperf-package").exists():
         subprocess.run(
             [sys.executable, "-m", "pip", "install", "-q", "--target", "pyperf-package", "pyperf"], check=True
         )
 
-    def side(task: EngineSpec, plugin: tuple[str, str], output: Path) -> None:
-        paths = [stage(plugin, job.workload.plugin), Path("pyperf-package").resolve()]
-        case = {"engine": vars(task), "network": vars(setup.network), "frames": list(map(str, setup.frames.paths))}
-        variables = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "OMP_NUM_THREADS": "1", "CASE": repr(case)}
+    def side(engine: Engine, output: Path) -> None:
+        worker = job.setup(engine).worker_spec(job.workload.plugin, str)
+        paths = [worker.code, str(Path("pyperf-package").resolve())]
+        case = channel.encode([worker.engine, prepared.network, list(map(str, prepared.frames.paths))])
+        variables = {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1", "CASE": case.decode()}
         output.unlink(missing_ok=True)
-        command = [ensure_python(job.engines[0], job.target), "-P", HERE / "pyperf_side.py", "--output", output]
+        command = [worker.interpreter.python, "-P", HERE / "pyperf_side.py", "--output", output]
         inherit = ["--inherit-environ", ",".join(variables), "--quiet"]
         subprocess.run([*command, *inherit], env=os.environ | variables, check=True, capture_output=True)
 
     def theirs() -> dict[str, Any]:
         outputs = [Path("old.pyperf"), Path("new.pyperf")]
         for engine, output in zip(job.engines, outputs, strict=True):
-            side(engine.task(job.target, "fp32", 1), engine.plugin, output)
+            side(engine, output)
         command = [sys.executable, "-m", "pyperf", "compare_to", *outputs]
         return {"verdict": subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()}
 

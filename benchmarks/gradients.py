@@ -6,34 +6,24 @@ python benchmarks/gradients.py [SUITE [PRECISION...]]
 from __future__ import annotations
 
 import sys
-from dataclasses import asdict
 
-from sparsebench.run.measure import prepare
+from loaded_worker import loaded_worker
 
-from sparsebench.common.specs import ORACLE, EngineSpec
-from sparsebench.config.engine import load_engine
+from sparsebench.common.specs import ORACLE
 from sparsebench.config.request import Request
-from sparsebench.run.oracle import oracle_python
 from sparsebench.run.plan import make_plan
-from sparsebench.targets.workers import Worker
 
 
 def main(suite: str = "quick", *precisions: str) -> None:
     print("workload  voxels  precision  outputs  worst row  worst gradient  worst layer alone")
-    for job in make_plan(Request(suite=suite, train=True, frames=1)).jobs:
-        setup = prepare(job)
-        files = {"frames": list(map(str, setup.frames.paths)), "references": list(map(str, setup.references.paths))}
-        for precision in precisions or ("fp32", "fp16"):
-            task = EngineSpec(ORACLE, precision=precision)
-            with Worker(oracle_python(), load_engine(ORACLE, job.target), task, job.workload.plugin) as worker:
-                worker.receive()
-                worker.call("load", network=asdict(setup.network))
-                worker.call("open_frames", task=None, **files)
-                step, alone = worker.call("timed_pass", frame=0)["parity"], worker.call("check_layers", frame=0)
-            errors = step["rel_l2"], step["worst_row"], step["gradient"], alone["rel_l2"]
-            shown = ["-" if error is None else f"{error:.1e}" for error in errors]
-            faults = step["detail"], alone["detail"]
-            print(job.workload.name, setup.frames.facts.frames[0].voxels, precision, *shown, *faults, flush=True)
+    chosen = list(precisions) or ["fp32", "fp16"]
+    for job in make_plan(Request(suite=suite, engine=[ORACLE], precision=chosen, train=True, frames=1, threads=1)).jobs:
+        with loaded_worker(job.engines[0], job) as worker:
+            step, alone = worker.timed_pass(0).parity, worker.check_layers(0).parity
+        errors = step.rel_l2, step.worst_row, step.gradient, alone.rel_l2
+        shown = ["-" if error is None else f"{error:.1e}" for error in errors]
+        voxels = job.prepared().frames.facts.frames[0].voxels
+        print(job.workload.name, voxels, job.precision, *shown, step.detail, alone.detail, flush=True)
 
 
 if __name__ == "__main__":

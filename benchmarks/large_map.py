@@ -7,7 +7,6 @@ every minute until it finishes.
 Memory is sampled from outside, over all of the command's processes, so it includes the oracle.
 """
 
-import json
 import math
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import time
 from contextlib import suppress
 
 import psutil
+from pydantic import TypeAdapter
 
 from sparsebench.results.tiled_records import TiledRecord
 
@@ -41,7 +41,7 @@ def run(folder, points, kill_after_s=math.inf):
     printed = process.communicate()[0]
     if process.returncode:
         sys.exit(f"the run failed: {printed.decode()}")
-    record = TiledRecord(**json.loads(printed))
+    record = TypeAdapter(TiledRecord).validate_json(printed)
     case = record.cases[0]
     print(
         f"{points:,} points: {record.points_per_s(case):,.0f} points/s "

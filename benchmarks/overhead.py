@@ -15,30 +15,31 @@ from typing import Any
 
 from trials import HERE, Trials
 
-from sparsebench import host
-from sparsebench.cache.staging import stage
+from sparsebench.common import channel
 from sparsebench.config.engine import Engine
 from sparsebench.config.request import Request
 from sparsebench.inputs.frames import ensure_frames
 from sparsebench.results.analysis import stats
+from sparsebench.run.frame_job import FrameJob
 from sparsebench.run.oracle import network_spec
-from sparsebench.run.plan import Job, make_plan
-from sparsebench.targets.builds import ensure_python
+from sparsebench.run.plan import make_plan
+from sparsebench.station import machine
 
 PROCESSES, SECONDS = 4, 5
 
 
-def one_process(job: Job, engine: Engine) -> dict[str, Any]:
+def one_process(job: FrameJob, engine: Engine) -> dict[str, Any]:
     case = {
         "adapter": engine.adapter,
         "workload": job.workload.name,
-        "network": vars(network_spec(job.workload, None)),
+        "network": network_spec(job.workload, None),
         "frames": list(map(str, ensure_frames(job.workload, job.source).paths)),
         "seconds": SECONDS,
     }
-    variables = {"PYTHONPATH": str(stage(engine.plugin, job.workload.plugin)), "OMP_NUM_THREADS": "1"}
-    command = [ensure_python(engine, job.target), "-P", HERE / "direct_models.py", repr(case)]
-    with host.machine(exclusive=True):
+    worker = job.setup(engine).worker_spec(job.workload.plugin, str)
+    variables = {"PYTHONPATH": worker.code, "OMP_NUM_THREADS": "1"}
+    command = [worker.interpreter.python, "-P", HERE / "direct_models.py", channel.encode(case)]
+    with machine.locked(exclusive=True):
         done = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 

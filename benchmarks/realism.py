@@ -17,15 +17,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from sparsebench.run.measure import prepare
+from loaded_worker import loaded_worker
 from trials import Trials
 
-from sparsebench import host
 from sparsebench.config.request import Request
 from sparsebench.run.plan import make_plan
+from sparsebench.station import machine
 from sparsebench.station.resources import QuietCore
-from sparsebench.targets.builds import ensure_python
-from sparsebench.targets.workers import Worker
 
 TURNS = 8
 # Simulator preset: a workload, a real scan of that kind, and how to read it.
@@ -40,31 +38,21 @@ CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
 def ratios(preset: str, scan: Path, reading: dict[str, Any]) -> dict[str, Any]:
     common: dict[str, Any] = {"suite": "full", "workload": [preset], "engine": ["spconv", "minkowski"]}
     requests = Request(frames=2, **common), Request(scan=[str(scan)], **reading, **common)
-    simulated, real = (prepare(make_plan(request).jobs[0]) for request in requests)
-    job, found = real.job, {"simulated": [], "real": []}
-    with host.machine(exclusive=True), ExitStack() as stack:
-        workers = []
-        for engine in job.engines:
-            task = engine.task(job.target, job.precision, job.threads)
-            worker = stack.enter_context(Worker(ensure_python(engine, job.target), engine, task, job.workload.plugin))
-            worker.receive()
-            worker.call("load", network=vars(real.network))
-            frames, references = (
-                simulated.frames.paths + real.frames.paths,
-                simulated.references.paths + real.references.paths,
-            )
-            worker.call("open_frames", frames=list(map(str, frames)), references=list(map(str, references)), task=None)
-            worker.call("warm_up")
-            workers.append(worker)
+    simulated, real = (make_plan(request).jobs[0] for request in requests)
+    found = {"simulated": [], "real": []}
+    with machine.locked(exclusive=True), ExitStack() as stack:
+        workers = [stack.enter_context(loaded_worker(engine, simulated, real)) for engine in real.engines]
+        for worker in workers:
+            worker.warm_up()
         core = QuietCore()()
         for worker in workers:
             worker.pin(core)
         for turn in range(TURNS):
             for kind, frame in random.sample([("simulated", turn % 2), ("real", 2)], 2):
-                passes = {worker: worker.call("timed_pass", frame=frame) for worker in random.sample(workers, 2)}
-                if faults := [one["parity"] for one in passes.values() if one["parity"]["fault"]]:
+                passes = {side: workers[side].timed_pass(frame) for side in random.sample([0, 1], 2)}
+                if faults := [one.parity for one in passes.values() if one.parity.fault]:
                     raise SystemExit(faults)
-                found[kind].append(passes[workers[1]]["ms"] / passes[workers[0]]["ms"])
+                found[kind].append(passes[1].ms / passes[0].ms)
     return found
 
 

@@ -6,14 +6,15 @@ import random
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from test_input_speed import save_scan
 
-from made_up_records import LAYERS, case, record, save
 from sparsebench.cache.locations import BUNDLED
 from sparsebench.common.records import Record
+from support.made_up_records import LAYERS, case, record, save
 
 WORKLOADS, LAYER_COUNT, SITES, HISTORY_CASES = 5, 40, 1500, 10_000
 
@@ -27,7 +28,7 @@ def full_size(workload: int, engines: int, day: int) -> Record:
         ),
         workload=f"net{workload}",
         day=day,
-        layers=[LAYERS[0].model_copy(update={"name": f"backbone.blocks.{i}.conv"}) for i in range(LAYER_COUNT)],
+        layers=[replace(LAYERS[0], name=f"backbone.blocks.{i}.conv") for i in range(LAYER_COUNT)],
     )
     made.input.top_down = [(random.randrange(1000), random.randrange(1000)) for _ in range(SITES)]
     for one in made.cases:
