@@ -100,7 +100,8 @@ def read_npy(path: Path, layout: Layout) -> Cloud:
 def read_text(path: Path, layout: Layout) -> Cloud:
     table = read_table(path, least_numbers=3)
     check_rows_are_whole(path, table)
-    if table.header is None and path.suffix.lower() == ".pts" and table.rows.notna().any().tolist() == [True] * 7:
+    is_pts = path.suffix.lower() == ".pts" and len(table.rows.columns) == len(PTS_COLUMNS)
+    if table.header is None and is_pts and table.rows.count().all():  # no column is empty
         table = replace(table, header=PTS_COLUMNS)
     if table.header is None:
         numbers = _unnamed_numbers(table)

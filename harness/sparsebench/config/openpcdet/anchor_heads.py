@@ -41,7 +41,7 @@ def _anchors(head: Section) -> tuple[bool, list[Anchors]]:
     centred, anchors = generators[0].get("align_center", bool, False), []
     for generator in generators:
         generator.expect("align_center", centred, default=False, advice="All classes' anchors lie on one grid")
-        # OpenPCDet fails unless the stride is that of the head's maps.
+        # OpenPCDet fails unless the stride is that of the head's outputs.
         generator.pass_over("class_name", "matched_threshold", "unmatched_threshold", "feature_map_stride")
         (bottom,) = generator.get("anchor_bottom_heights", list_of(float, 1))
         sizes = generator.get("anchor_sizes", Annotated[list[Size], Field(min_length=1)])
