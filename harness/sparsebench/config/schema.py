@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from sparsebench.common.errors import InputError
+from sparsebench.config.yaml_files import Yaml
 
 Model = TypeVar("Model", bound=BaseModel)
 Item = TypeVar("Item")
@@ -25,7 +26,12 @@ Text = Annotated[str, BeforeValidator(_as_typed)]
 OneOrMore = Annotated[list[Item], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
 
 
-def validated(model: type[Model], data: dict[str, Any], where: object) -> Model:
+def from_flags(model: type[Model], **flags: object) -> Model:
+    """A flag that was not given is None, and leaves the model's default."""
+    return validated(model, {key: value for key, value in flags.items() if value is not None}, "the command line")
+
+
+def validated(model: type[Model], data: Yaml, where: object) -> Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:

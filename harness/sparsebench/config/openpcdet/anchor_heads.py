@@ -28,7 +28,8 @@ def read_anchor_head(head: Section, post: Section, classes: list[str], multi: bo
     head.expect("SEPARATE_MULTIHEAD", True, default=False)
     options |= {"multi": True, "shared_width": head.get("SHARED_CONV_NUM_FILTER", PositiveInt, None)}
     if "SEPARATE_REG_CONFIG" in head.values:
-        options |= _branches(head.section("SEPARATE_REG_CONFIG"), 7 + options["sincos"] + 2 * options["velocity"])
+        code_size = 9 if options["velocity"] else 7
+        options |= _branches(head.section("SEPARATE_REG_CONFIG"), code_size + 1 if options["sincos"] else code_size)
     return options | {"groups": _groups(head, classes, anchors)}
 
 
@@ -40,7 +41,7 @@ def _anchors(head: Section) -> tuple[bool, list[Anchors]]:
     centred, anchors = generators[0].get("align_center", bool, False), []
     for generator in generators:
         generator.expect("align_center", centred, default=False, advice="All classes' anchors lie on one grid")
-        # OpenPCDet fails unless the stride is that of the head's maps.
+        # OpenPCDet fails unless the stride is that of the head's outputs.
         generator.pass_over("class_name", "matched_threshold", "unmatched_threshold", "feature_map_stride")
         (bottom,) = generator.get("anchor_bottom_heights", list_of(float, 1))
         sizes = generator.get("anchor_sizes", Annotated[list[Size], Field(min_length=1)])

@@ -1,0 +1,13 @@
+"""The spconv adapter's CUDA path, on spconv-triton's real kernels under Triton's interpreter."""
+
+import pytest
+
+from sparsebench.worker.checks.conformance import CASES
+
+pytestmark = pytest.mark.slow
+
+
+def test_every_case_is_exact_but_the_two_without_sites(project):
+    report = " ".join(project.cli("doctor", "--engine", "interpreted-triton").stdout.split())
+    assert f"interpreted-triton: ok: {len(CASES) - 2} exact, 2 refused of {len(CASES)} cases" in report
+    assert "dilating to no sites: refused" in report
