@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench test test-slow test-gpu lint
+.PHONY: bench test test-slow test-gpu ten-minutes lint
 
 bench: .venv/installed
 	$(BIN)/sparsebench run $(ARGS)
@@ -18,6 +18,9 @@ test-slow: .venv/installed-dev
 # With an interpreter that has a CUDA build of torch, numpy and pytest. Nothing is installed.
 test-gpu:
 	$(PYTHON) -m pytest tests/gpu -c tests/gpu/pytest.ini $(ARGS)
+
+ten-minutes:
+	$(PYTHON) tests/gpu/ten_minutes.py $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -43,7 +43,7 @@ def ratios(preset: str, scan: Path, reading: dict[str, Any]) -> dict[str, Any]:
     with machine.locked(exclusive=True), ExitStack() as stack:
         workers = [stack.enter_context(loaded_worker(engine, simulated, real)) for engine in real.engines]
         for worker in workers:
-            worker.warm_up()
+            worker.warm_up(tuning_folder=".")
         core = QuietCore()()
         for worker in workers:
             worker.pin(core)

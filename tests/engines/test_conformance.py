@@ -54,7 +54,7 @@ def test_an_engine_builds_only_the_kernel_maps_that_its_experts_would(here, work
         with workers.of(engine) as worker:
             worker.load(prepared.network)
             worker.ask.open_frames([str(prepared.frames.paths[0])], [str(prepared.references.paths[0])], None)
-            worker.ask.warm_up()
+            worker.ask.warm_up(tuning_folder=".")
             worker.ask.run_decoys(0)
             timed = worker.ask.timed_pass(0)
             assert timed.parity.fault is None, timed.parity.detail

@@ -1,6 +1,5 @@
 """Each engine is right on this device, and our clocks and meters tell the truth about it."""
 
-import json
 import statistics
 import time
 from dataclasses import fields, replace
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from networks import NETWORKS, network_of
 
 from golden.golden_errors import errors_of
 from golden.golden_weights import make_state_dict
@@ -17,14 +17,12 @@ from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
 from sparsebench.common.records import Case, FrameFacts, InputFacts, JobFacts
 from sparsebench.common.schedule import Schedule
-from sparsebench.common.specs import ORACLE, EngineEntry, JobSpec, NetworkSpec
-from sparsebench.common.voxels import VoxelSpec
+from sparsebench.common.specs import ORACLE, EngineEntry, JobSpec
 from sparsebench.worker.checks import point_conformance
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.probes.memory import MB, CudaMemory, HostMemory
 
 GOLDEN = Path(__file__).resolve().parents[1] / "golden"
-NETWORKS = json.loads(Path(__file__).with_name("networks.json").read_text())  # there is no YAML reader here
 FINER_THAN_TF32 = 2e-5
 
 
@@ -33,8 +31,7 @@ def golden_case(bench):
     """A case's arrays, its network with the authors' weights, and its frame."""
 
     def prepared(case):
-        golden, given = load_arrays(GOLDEN / f"{case}.npz"), NETWORKS[case]
-        network = NetworkSpec(given["backbone"], given["options"], VoxelSpec(**given["voxels"]), from_points=False)
+        golden, network = load_arrays(GOLDEN / f"{case}.npz"), network_of(case, from_points=False)
         source, weights, frame = (bench.root / f"{case}-{part}.npz" for part in ("theirs", "ours", "frame"))
         if not frame.exists():
             np.savez(source, **make_state_dict(GOLDEN / f"{case}.keys.json", int(golden["seed"])))

@@ -19,6 +19,7 @@ GETTERS = {torch.Tensor.device: CARD, torch.Tensor.is_cuda: True, torch.Tensor.i
 WAITS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "nonzero", "argwhere", "bincount"}
 WAITS |= {"unique", "unique_consecutive", "masked_select"}
 INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}
+PRODUCTS = {"matmul", "__matmul__", "conv2d", "conv_transpose2d", "linear"}
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "grad"}
 
 
@@ -26,6 +27,13 @@ def tensors_in(value):
     if isinstance(value, (tuple, list)):
         return [tensor for item in value for tensor in tensors_in(item)]
     return [value] if isinstance(value, torch.Tensor) else []
+
+
+def _in_fp32(product, arguments, options):
+    """As tensor cores sum. A CPU's own products in fp16 would take minutes."""
+    if arguments[0].dtype != torch.float16:
+        return product(*arguments, **options)
+    return product(*(one.float() if isinstance(one, torch.Tensor) else one for one in arguments), **options).half()
 
 
 class SimulatedCard(TorchFunctionMode):
@@ -81,8 +89,10 @@ class SimulatedCard(TorchFunctionMode):
             if name in ("as_tensor", "asarray"):
                 return self._move("cuda" if on_card else "cpu", function(*arguments, **options))
         self.waits["copy"] += on_card and name in ("tensor", "new_tensor")
-        self.has_multiplied |= on_card and name in ("matmul", "__matmul__")
-        result = function(*arguments, **options)
+        self.has_multiplied |= on_card and name in PRODUCTS
+        result = (
+            _in_fp32(function, arguments, options) if on_card and name in PRODUCTS else function(*arguments, **options)
+        )
         return self._mark(result) if on_card and name != "copy_" else result
 
     def _check(self, name, arguments, tensors):

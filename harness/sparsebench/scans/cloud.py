@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sparsebench.config.dataset import Dataset, IntensityRange, Range
+if TYPE_CHECKING:  # the simulator makes clouds on cards where only numpy is installed
+    from sparsebench.config.dataset import Dataset, IntensityRange, Range
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,18 @@
 """Several sweeps of a moving sensor, merged into one frame."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sparsebench.common.errors import InputError
-from sparsebench.config.dataset import EgoReturns
 from sparsebench.scans.cloud import Cloud
+
+if TYPE_CHECKING:
+    from sparsebench.config.dataset import EgoReturns
 
 
 def merge_sweeps(

@@ -18,6 +18,8 @@ from sparsebench.worker.model.network import DeviceFrame, Network
 from sparsebench.worker.point_layers import PointConv
 from sparsebench.worker.tensor import Outputs, SparseTensor
 
+DENSE_BUDGET_MS = 500
+
 
 @contextmanager
 def watching_maps(network: Network) -> Iterator[MapClock | None]:
@@ -119,13 +121,26 @@ def _pairs(oracle: Adapter, unit: SparseConv, x: Any, y: Any) -> int:
 @torch.no_grad()
 def dense_gflops(adapter: Adapter) -> float:
     """The best dense rate that torch reaches here, in this precision and with these threads."""
-    side = 256 if adapter.device.type == "cuda" else 32
+    side, rate = 32, _dense_gflops(adapter, 32)
+    # A card needs a large problem to fill it, but a small one must not take seconds over it.
+    while adapter.device.type == "cuda" and side < 256 and _dense_flop(2 * side) / rate / 1e6 < DENSE_BUDGET_MS / 20:
+        side *= 2
+        rate = max(rate, _dense_gflops(adapter, side))
+    return rate
+
+
+def _dense_flop(side: int) -> int:
+    return 2 * 256 * 256 * 9 * side * side
+
+
+def _dense_gflops(adapter: Adapter, side: int) -> float:
     image = torch.ones((1, 256, side, side), device=adapter.device, dtype=adapter.dtype)
     weight = image.new_ones((256, 256, 3, 3))
     matrix, rows = weight.flatten(1), image.new_ones((2304, side * side))
-    best_ms = math.inf
+    times: list[float] = []
     for work in (lambda: torch.conv2d(image, weight, padding=1), lambda: matrix @ rows) * 4:
-        start = now_ms(adapter.device)
-        work()
-        best_ms = min(best_ms, now_ms(adapter.device) - start)
-    return 2 * weight.numel() * side * side / best_ms / 1e6
+        if sum(times[2:]) < DENSE_BUDGET_MS:  # the first call of each may load a library
+            start = now_ms(adapter.device)
+            work()
+            times.append(now_ms(adapter.device) - start)
+    return _dense_flop(side) / min(times) / 1e6
