@@ -220,10 +220,12 @@ class EngineResult(Part):
     """What every kind of job says of an engine."""
 
     engine: str
+    adapter: str = ""  # missing in a tiled record of format 1, as are the settings
     own: bool = False  # this project's own engine
     status: Status = "ok"
     reason: str = ""
     stack: Stack | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
     parity: ParityFacts | None = None
 
     @property
@@ -234,8 +236,6 @@ class EngineResult(Part):
 
 @dataclass
 class Case(EngineResult):
-    adapter: str = ""
-    settings: dict[str, Any] = field(default_factory=dict)
     composed: list[str] = field(default_factory=list)
     fused: list[str] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)

@@ -43,14 +43,18 @@ class TiledJob(Job):
     def subject(self) -> object:
         return self.source.content, self.tile_m, self.settings.model_dump(exclude={"tile"})
 
+    @property
+    def label(self) -> str:
+        return f"{super().label} in tiles of {self.tile_m:g} m" if self.tile_m else super().label
+
     def outline(self) -> tuple[str, int, int]:
-        return self.source.name + (f" in tiles of {self.tile_m:g} m" if self.tile_m else ""), 1, 1
+        return self.source.name, 1, 1
 
     def still_fails(self, record: AnyRecord, stacks: Stacks) -> bool:
         """Only the tiles can tell. But an engine without an environment would have a new identity if it had one now."""
         if any(case.status in RETRIED and case.stack for case in record.cases):
             return False
-        terminal.say(f"{self.label}: the results for {self.outline()[0]} are stored; --again measures again")
+        terminal.say(f"{self.label}: stored; --again measures again")
         return True
 
     def measure(self, stacks: Stacks, run: str) -> TiledRecord:

@@ -74,15 +74,16 @@ def _facts(labelling: Labelling) -> CloudFacts:
 def _case(
     labelling: Labelling, setup: Setup, stack: Stack | Unavailable, directory: Path, output: str | None
 ) -> TiledCase:
-    plan, case = labelling.plan, TiledCase(engine=setup.engine.name, own=setup.engine.own)
+    plan, engine = labelling.plan, setup.engine
+    blank = TiledCase(engine=engine.name, adapter=engine.adapter, own=engine.own, settings=engine.settings)
     if isinstance(stack, Unavailable):
-        return replace(case, status=stack.status, reason=stack.reason)
-    case.stack = stack
+        return replace(blank, status=stack.status, reason=stack.reason)
+    case = replace(blank, stack=stack)
     system.reset_peak()
     try:
         merged = labelling.run(setup, directory, case)
     except EngineFailed as failure:
-        return TiledCase(engine=case.engine, own=case.own, stack=stack, status=failure.status, reason=failure.reason)
+        return replace(blank, stack=stack, status=failure.status, reason=failure.reason)
     if output:
         labels.write(Path(output), merged, labelling.bins, trained=plan.network.weights is not None)
     if plan.settings.untiled and (whole := one_pass(labelling.bins, setup, labelling.checker)):

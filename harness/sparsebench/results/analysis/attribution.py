@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from sparsebench.common.records import Case, EngineResult, Record
+from sparsebench.common.records import Case, Record
 from sparsebench.results.analysis.newest import recency
 from sparsebench.results.analysis.questions import conditions
 from sparsebench.results.analysis.results import Result
@@ -51,13 +51,8 @@ def network_in_doubt(old: AnyRecord, new: AnyRecord) -> bool:
     """
     if (old.workload.code and new.workload.code) or old.identity == new.identity:
         return False
-    before, after = ([(case.engine, case.stack, settings(case)) for case in record.cases] for record in (old, new))
+    before, after = ([(case.engine, case.stack, case.settings) for case in record.cases] for record in (old, new))
     return old.code != new.code or (before == after and old.host == new.host)
-
-
-def settings(case: EngineResult) -> dict[str, object]:
-    """A tiled record does not hold them."""
-    return case.settings if isinstance(case, Case) else {}
 
 
 def contended(result: Result, paired: bool = False) -> bool:
@@ -83,8 +78,8 @@ def _stack_facts(result: Result) -> dict[str, object]:
     record, case = result.record, result.case
     facts: dict[str, object] = {"target": record.target, "host": record.host.name}
     facts |= {name: value for name, value in vars(record.host).items() if name not in ("name", "hardware")}
-    facts |= {"sparsebench code": record.code, "adapter": case.adapter if isinstance(case, Case) else None}
+    facts |= {"sparsebench code": record.code, "adapter": case.adapter}
     if stack := case.stack:
         facts |= {"python": stack.python, "CUDA": stack.cuda, "engine_build": stack.engine_build}
         facts |= stack.packages | stack.variables
-    return facts | {f"setting {key}": value for key, value in settings(case).items()}
+    return facts | {f"setting {key}": value for key, value in case.settings.items()}

@@ -9,7 +9,7 @@ from sparsebench.common.intervals import Interval, median
 from sparsebench.common.records import Case, Record
 from sparsebench.common.schedule import DRIFT, Thresholds
 from sparsebench.results.analysis import caveats, stats
-from sparsebench.results.analysis.attribution import of_the_newest_network, settings
+from sparsebench.results.analysis.attribution import of_the_newest_network
 from sparsebench.results.analysis.limits import Limits, Objection, frame_times, frames_per_second, objections
 from sparsebench.results.analysis.newest import current, newest_results
 from sparsebench.results.analysis.questions import CANDIDATE, grouped, label, question, typical_voxels
@@ -217,7 +217,7 @@ def _option(one: Result, first: Result, limits: Limits) -> Option:
         own=one.case.own,
         version=one.version,
         precision=one.record.precision,
-        settings=settings(one.case),
+        settings=one.case.settings,
         memory_mb=one.footprint_mb,
         rel_l2=one.case.parity.rel_l2 if one.case.parity else None,
         time_ratio=_time_ratio(one, first),
