@@ -12,11 +12,10 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from sparsebench.cache.locations import cache_dir  # noqa: E402
 from sparsebench.cache.staging import plugin_files  # noqa: E402
 from sparsebench.common.specs import PLUGIN_PACKAGE  # noqa: E402
 from sparsebench.station import machine  # noqa: E402
-from sparsebench.targets.workers import oracle_setup  # noqa: E402
+from support.engines import empty_cache  # noqa: E402
 from support.paths import PLUGINS, ROOT  # noqa: E402
 from support.project import Project  # noqa: E402
 from support.workers import Workers  # noqa: E402
@@ -58,11 +57,8 @@ def here(project, monkeypatch):
 
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
-    """A cache for one test, empty but for the environments."""
-    oracle_setup()  # or it would be built through the link, which does not last
-    (tmp_path / "cache").mkdir()
-    (tmp_path / "cache/envs").symlink_to(cache_dir() / "envs")
-    monkeypatch.setenv("SPARSEBENCH_CACHE", str(tmp_path / "cache"))
+    """In place of the one that all tests share."""
+    monkeypatch.setenv("SPARSEBENCH_CACHE", str(empty_cache(tmp_path / "cache")))
     return tmp_path / "cache"
 
 

@@ -9,7 +9,6 @@ import pytest
 from plyfile import PlyData
 from pydantic import TypeAdapter
 
-from sparsebench.common import eviction
 from sparsebench.common.errors import InputError
 from sparsebench.config.request import Request
 from sparsebench.config.yaml_files import merged
@@ -19,6 +18,8 @@ from sparsebench.run.plan import make_plan
 from sparsebench.simulator.town import simulate_town
 from sparsebench.tiling import labels
 from sparsebench.tiling.tiles import Tiling, aligned_tiling, around
+from support.engines import empty_cache
+from support.project import Project
 
 
 def terrain(count=6000, seed=0):
@@ -33,23 +34,25 @@ def segment(project, *flags, workload="tiny-unet", code=0):
     return TypeAdapter(TiledRecord).validate_python(project.json("map", workload, *flags, code=code))
 
 
-@pytest.fixture
-def tiles(own_cache):
-    """Where a run keeps its tiles until it is done."""
-    return own_cache / "maps"
-
-
 def stored(project):
-    return store.load((project.path / "results").rglob("*.jsonl"))
+    return store.load_kind(TiledRecord, project.path / "results")
 
 
-def test_with_a_halo_beyond_the_networks_reach_tiles_give_the_scores_of_one_pass(project, tiles):
-    points = terrain()
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    """The terrain in two files, labelled with a halo beyond the network's reach."""
+    project, points = Project(tmp_path_factory.mktemp("map")), terrain()
     points[:2500].tofile(project.path / "part1.bin")
     points[2500:].tofile(project.path / "part2.bin")
+    flags = ["--input", "part*.bin", "--tile", 6.3, "--halo", 3.6, "--engine", "spconv", "--untiled", "--check", 3]
+    cache = {"SPARSEBENCH_CACHE": str(empty_cache(project.path / "cache"))}
+    return project, project.cli("map", "tiny-unet", *flags, "--output", "labels.ply", "--json", env=cache)
+
+
+def test_with_a_halo_beyond_the_networks_reach_tiles_give_the_scores_of_one_pass(labelled):
+    (project, done), points = labelled, terrain()
+    record = TypeAdapter(TiledRecord).validate_json(done.stdout)
     points.tofile(project.path / "whole.bin")
-    flags = ["--input", "part*.bin", "--tile", 6.3, "--halo", 3.6, "--engine", "spconv"]
-    record = segment(project, *flags, "--untiled", "--check", 3, "--output", "labels.ply")
     project.cli("infer", "tiny-unet", "--input", "whole.bin", "--output", "whole.npz")
 
     whole, ours = np.load(project.path / "whole.npz"), PlyData.read(project.path / "labels.ply")["vertex"]
@@ -65,7 +68,7 @@ def test_with_a_halo_beyond_the_networks_reach_tiles_give_the_scores_of_one_pass
     assert (case.agreement, case.parity.passes) == (1, 3)
     assert 0 < case.checked_voxels < case.voxels and case.memory.total_mb > 0 and record.points_per_s(case) > 0
     assert stored(project) == [record]
-    assert tiles.exists() and eviction.entries(tiles) == []
+    assert [path.name for path in (project.path / "cache/maps").iterdir()] == [".locks"]  # no tile is kept
 
 
 def test_tiles_shares_sum_to_one_and_the_outer_halo_has_none():
@@ -169,12 +172,12 @@ def test_tiles_are_not_used_again_once_the_input_weights_or_settings_change(here
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes_with_the_same_labels(project, tiles):
+def test_a_killed_run_resumes_with_the_same_labels(project, own_cache):
     terrain().tofile(project.path / "map.bin")
     flags = ["--input", "map.bin", "--tile", 6, "--halo", 1, "--engine", project.faulty("slow", amount=0.2)]
     first = segment(project, *flags, "--output", "first.npy")
     process = project.start("map", "tiny-unet", *flags, "--output", "second.npy")
-    while len(list(tiles.glob("*/0/*.json"))) < 4:
+    while len(list(own_cache.glob("maps/*/0/*.json"))) < 4:
         assert process.poll() is None
         time.sleep(0.02)
     process.kill()
@@ -279,8 +282,7 @@ def test_bad_requests_are_refused(project, flags, message):
     assert message in project.cli("map", *flags, code=2).stderr
 
 
-def test_labels_from_untrained_weights_say_so_wherever_they_go(project):
-    terrain(500).tofile(project.path / "map.bin")
-    done = project.cli("map", "tiny-unet", "--input", "map.bin", "--output", "labels.ply", "--json")
+def test_labels_from_untrained_weights_say_so_wherever_they_go(labelled):
+    project, done = labelled
     for text in (done.stdout, done.stderr, *PlyData.read(project.path / "labels.ply").comments[-1:]):
         assert "the labels mean nothing" in text

@@ -57,7 +57,8 @@ def test_each_layer_matches_its_formula_over_all_pairs(case, adapter, precision)
 
 
 def test_a_run_judges_the_point_engine_and_each_kind_of_engine_refuses_the_others_network(project):
-    project.write("workloads/suites/both.yaml", {"extends": "brief", "workloads": [SMALL, "tiny"], "frames": 1})
+    workloads = [{**SMALL, "input": {"max_points": 400}}, "tiny"]
+    project.write("workloads/suites/both.yaml", {"extends": "brief", "workloads": workloads, "frames": 1})
     project.measure(["kdtree", "spconv"], suite="both", report=True)
 
     cases = {(record.workload.name, case.engine): case for record in project.records() for case in record.cases}

@@ -204,7 +204,7 @@ def test_infer_doctor_and_compare_work_over_there_too(project, board):
         project.cli("infer", "tiny", "--engine", "reference", "--target", target, *files)
     there, here = (np.load(project.path / f"{target}.npz")["out.feats"] for target in ("board", "cpu"))
     np.testing.assert_allclose(there, here, atol=1e-5)
-    assert list((board.cache / "scratch").iterdir()) == []
+    assert [path.name for path in (board.cache / "scratch").iterdir()] == [".locks"]  # eviction's, and no frame
 
     assert "reference: ok" in project.cli("doctor", "--target", "board", "--engine", "reference").stdout
     project.cli("compare", "reference", project.faulty("row"), "--suite", "brief", "--target", "board", code=1)

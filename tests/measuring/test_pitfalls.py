@@ -1,9 +1,11 @@
 """Mistakes that people have made when timing these engines themselves, where no other test shows that we avoid them."""
 
 import numpy as np
+import pytest
 import torch
 
 from sparsebench.worker.clocks import now_ms
+from support.project import Project
 
 COORDS = np.array([[0, 1, 2, 3], [0, 4, 5, 6]])
 
@@ -31,21 +33,27 @@ class Tuned(Reference):
 """
 
 
-def test_first_calls_and_tuning_stand_apart_threads_are_fixed_and_a_tiny_input_is_called_one(project):
+@pytest.fixture(scope="module")
+def field(tmp_path_factory):
+    """One run of an engine that tunes itself and a noisy one, on ten points."""
+    project = Project(tmp_path_factory.mktemp("pitfalls"))
     project.write("adapters/tuned.py", TUNED)
     project.write("envs/tuned.yaml", {"adapter": "tuned"})
     project.write("ten.xyz", "".join(f"0.{i} 0 0\n" for i in range(10)))
-    printed = project.measure(["tuned"], scan="ten.xyz", threads=2, report=True, env={"OMP_NUM_THREADS": "96"}).stdout
+    engines, variables = ["tuned", project.faulty("race", amount=1e-5)], {"OMP_NUM_THREADS": "96"}
+    project.printed = project.measure(engines, scan="ten.xyz", threads=2, report=True, env=variables).stdout
+    return project
 
-    case = project.cases()["tuned"]
+
+def test_first_calls_and_tuning_stand_apart_threads_are_fixed_and_a_tiny_input_is_called_one(field):
+    case = field.cases()["tuned"]
     assert all(process.first_call_ms >= 500 and process.tuning_ms >= 700 for process in case.processes)
     assert case.settings == {"openmp": "2", "threads": 2}
-    assert "its times show overheads and little else" in printed
+    assert "its times show overheads and little else" in field.printed
 
 
-def test_an_engines_own_noise_is_measured(project):
-    project.measure(["reference", project.faulty("race", amount=1e-5)])
-    steady, noisy = project.cases().values()
+def test_an_engines_own_noise_is_measured(field):
+    steady, noisy = field.cases().values()
     assert steady.self_rel_l2 == 0 < noisy.self_rel_l2 < noisy.parity.rel_l2_limit
     assert noisy.status == "ok"
 

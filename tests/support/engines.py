@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from sparsebench.cache.locations import cache_dir
 from sparsebench.targets.builds import ensure_python
 from sparsebench.targets.workers import oracle_setup
 
@@ -20,6 +21,14 @@ OWN_INTERPRETERS = {
 def oracle_python():
     setup = oracle_setup()
     return ensure_python(setup.engine, setup.target)
+
+
+def empty_cache(folder):
+    """But for the environments, which it shares with the tests' usual cache."""
+    oracle_setup()  # or torch would be installed through the link, which does not last
+    folder.mkdir()
+    (folder / "envs").symlink_to(cache_dir() / "envs")
+    return folder
 
 
 def slow_engine(name):
