@@ -18,6 +18,8 @@ from sparsebench.worker.model.network import DeviceFrame, Network
 from sparsebench.worker.point_layers import PointConv
 from sparsebench.worker.tensor import Outputs, SparseTensor
 
+EMULATED_GFLOPS = 5  # a CPU this slow lacks the precision, and would take many seconds over a large image
+
 
 @contextmanager
 def watching_maps(network: Network) -> Iterator[MapClock | None]:
@@ -116,10 +118,16 @@ def _pairs(oracle: Adapter, unit: SparseConv, x: Any, y: Any) -> int:
     return int(oracle.feats(counts).sum())
 
 
-@torch.no_grad()
 def dense_gflops(adapter: Adapter) -> float:
     """The best dense rate that torch reaches here, in this precision and with these threads."""
-    side = 256 if adapter.device.type == "cuda" else 32
+    if adapter.device.type == "cuda":
+        return _best_gflops(adapter, side=256)
+    small = _best_gflops(adapter, side=8)
+    return small if small < EMULATED_GFLOPS else _best_gflops(adapter, side=32)
+
+
+@torch.no_grad()
+def _best_gflops(adapter: Adapter, side: int) -> float:
     image = torch.ones((1, 256, side, side), device=adapter.device, dtype=adapter.dtype)
     weight = image.new_ones((256, 256, 3, 3))
     matrix, rows = weight.flatten(1), image.new_ones((2304, side * side))
