@@ -8,8 +8,10 @@ import pytest
 
 from support.paths import ROOT
 
+PLAIN = ["-s", ROOT / "Snakefile", "--cores", "all", "--config", "suite=brief", "engine=reference,spconv"]
 
-def test_a_run_measures_once_and_then_only_adds(project):
+
+def test_a_run_measures_once_and_then_finds_its_results_stored(project):
     printed = project.run(engines=["reference", "spconv"], module="sparsebench").stdout
     assert re.search(r"tiny +spconv +ok +[\d.]+ .* 1 +[\d.]+x", printed)
     assert f"Report: {project.path / 'reports' / 'index.html'}" in printed
@@ -24,23 +26,25 @@ def test_a_run_measures_once_and_then_only_adds(project):
     assert (spconv.stack.engine_version, spconv.stack.packages["cumm"], spconv.kernel_maps) == ("2.3.8", "0.7.11", 3)
     assert spconv.parity.passes == sum(len(process.latency_ms) for process in spconv.processes)
     assert "snakemake" not in spconv.stack.packages
-    (path,) = (project.path / "results").rglob("*.json")
-    stored = path.read_bytes()
-
     assert "Nothing to measure" in project.run(engines=["reference", "spconv"]).stderr
-    plain = ["-s", ROOT / "Snakefile", "--cores", "all", "--config", "suite=brief", "engine=reference,spconv"]
-    assert "Nothing to be done" in project.cli(*plain, module="snakemake").stderr
+    assert "Nothing to be done" in project.cli(*PLAIN, module="snakemake").stderr
     assert len(project.records()) == 1
-
-    project.cli(*plain, "again=true", module="snakemake")
-    assert [again.identity for again in project.records()] == [record.identity] * 2
-    assert path.read_bytes() == stored
 
     dry = ["--dry-run", "--engine=reference", "--engine=spconv"]
     assert re.search(r"tiny .* stored", project.run(*dry).stdout)
     backbone = project.path / "workloads" / "tiny.py"
     backbone.write_text(backbone.read_text().replace("width=8", "width=9"))
     assert re.search(r"tiny .* measure", project.run(*dry).stdout)
+
+
+@pytest.mark.slow
+def test_measuring_again_only_adds(project):
+    project.run(engines=["reference", "spconv"])
+    (record,), (path,) = project.records(), (project.path / "results").rglob("*.json")
+    stored = path.read_bytes()
+    project.cli(*PLAIN, "again=true", module="snakemake")
+    assert [again.identity for again in project.records()] == [record.identity] * 2
+    assert path.read_bytes() == stored
 
 
 @pytest.mark.slow
