@@ -18,7 +18,7 @@ from sparsebench.worker.model.network import DeviceFrame, Network
 from sparsebench.worker.point_layers import PointConv
 from sparsebench.worker.tensor import Outputs, SparseTensor
 
-DENSE_BUDGET_MS = 500
+DENSE_BUDGET_MS = 100  # for one product
 
 
 @contextmanager
@@ -121,9 +121,9 @@ def _pairs(oracle: Adapter, unit: SparseConv, x: Any, y: Any) -> int:
 @torch.no_grad()
 def dense_gflops(adapter: Adapter) -> float:
     """The best dense rate that torch reaches here, in this precision and with these threads."""
-    side, rate = 32, _dense_gflops(adapter, 32)
-    # A card needs a large problem to fill it, but a small one must not take seconds over it.
-    while adapter.device.type == "cuda" and side < 256 and _dense_flop(2 * side) / rate / 1e6 < DENSE_BUDGET_MS / 20:
+    # A device needs a large problem to fill it, but a slow one, or one that lacks the precision, would take seconds.
+    side, largest, rate = 8, 256 if adapter.device.type == "cuda" else 32, _dense_gflops(adapter, 8)
+    while side < largest and _dense_flop(2 * side) / rate / 1e6 < DENSE_BUDGET_MS:
         side *= 2
         rate = max(rate, _dense_gflops(adapter, side))
     return rate
@@ -139,8 +139,7 @@ def _dense_gflops(adapter: Adapter, side: int) -> float:
     matrix, rows = weight.flatten(1), image.new_ones((2304, side * side))
     times: list[float] = []
     for work in (lambda: torch.conv2d(image, weight, padding=1), lambda: matrix @ rows) * 4:
-        if sum(times[2:]) < DENSE_BUDGET_MS:  # the first call of each may load a library
-            start = now_ms(adapter.device)
-            work()
-            times.append(now_ms(adapter.device) - start)
+        start = now_ms(adapter.device)
+        work()
+        times.append(now_ms(adapter.device) - start)
     return _dense_flop(side) / min(times) / 1e6
