@@ -77,10 +77,11 @@ def test_an_orins_missing_sensor_is_a_missing_value_and_never_a_partial_sum(root
 
 
 def test_an_orin_is_known_on_any_carrier_and_a_xavier_is_none(root):
-    jetson(root, "nx", 6)
+    gpu = jetson(root, "nx", 6)
     (root / "proc/device-tree/model").write_text("Rover mainboard\0")
     assert host("orin").hardware.device == "Rover mainboard (Orin, p3767-0001)"
     (root / "proc/device-tree/compatible").write_text("nvidia,p2972-0000\0nvidia,tegra194\0")
+    (gpu / "device/uevent").write_text("OF_COMPATIBLE_0=nvidia,gv11b\n")
     with pytest.raises(InputError, match=r"target orin is for Orin, but .* has Rover mainboard"):
         host("orin")
 
@@ -140,6 +141,7 @@ def test_a_mig_slice_is_its_own_hardware_and_has_no_energy(monkeypatch):
 def test_one_of_several_cards_is_chosen_or_the_target_is_refused(monkeypatch, target, card, visible, outcome):
     others = Gpu("GPU-1000", "NVIDIA RTX A1000"), Gpu("GPU-shut", refuses={"open": NO_PERMISSION})
     Nvml([*others, Gpu("GPU-aaaa"), Gpu("GPU-bbbb")]).install(monkeypatch)
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     if outcome.startswith("GPU-"):
@@ -160,9 +162,9 @@ def test_without_a_driver_a100_stops_before_any_work(project, tmp_path, command)
 def test_an_energy_counter_is_read_between_its_steps_and_too_short_a_window_is_missing():
     times = [i * 0.03 for i in range(100)]
     readings = [Reading(power_w=1, energy_j=5000 + int(t * 10) * 20, time_s=t) for t in times]
-    assert mean_power_w(readings) == pytest.approx(200, rel=0.015)
-    assert mean_power_w(readings[:8]) is None
-    assert mean_power_w([Reading(power_w=5 if t < 0.2 else 30, time_s=t) for t in times]) == 30
+    assert mean_power_w(readings, 0.25) == pytest.approx(200, rel=0.015)
+    assert mean_power_w(readings[:8], 0.25) is None
+    assert mean_power_w([Reading(power_w=5 if t < 0.2 else 30, time_s=t) for t in times], 0.25) == 30
 
 
 def measured(here, target, engines):

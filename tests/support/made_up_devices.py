@@ -133,34 +133,41 @@ RAILS = {
         "1-0041": [("NC", 0, 0), ("VDDQ_VDD2_1V8AO", 5000, 300), ("NC", 0, 0)],
     },
     "nx": {"1-0040": [("VDD_IN", 5000, 2500), ("VDD_CPU_GPU_CV", 5000, 1000), ("VDD_SOC", 5000, 600)]},
+    "thor": {"2-0040": [("VDD_GPU", 20000, 1000), ("VDD_CPU_SOC_MSS", 20000, 750), ("VIN_SYS_5V0", 5000, 1000)]},
 }
 BOARDS = {
     ("agx", 5): ("Jetson AGX Orin", "p3737-0000+p3701-0000"),
     ("agx", 6): ("NVIDIA Jetson AGX Orin Developer Kit", "p3737-0000+p3701-0005"),
     ("nx", 5): ("NVIDIA Orin NX Developer Kit", "p3509-0000+p3767-0000"),
     ("nx", 6): ("NVIDIA Jetson Orin NX Engineering Reference Developer Kit", "p3768-0000+p3767-0001"),
+    ("thor", 7): ("NVIDIA Jetson AGX Thor Developer Kit", "p4071-0000+p3834-0008"),
 }
-MODES = {"agx": ["MAXN", "MODE_15W", "MODE_30W"], "nx": ["MAXN", "10W", "15W"]}
+MODES = {"agx": ["MAXN", "MODE_15W", "MODE_30W"], "nx": ["MAXN", "10W", "15W"], "thor": ["MAXN", "120W", "90W"]}
+JETPACKS = {5: ("R35", "4.1", "17000000.ga10b"), 6: ("R36", "4.3", "17000000.gpu"), 7: ("R38", "2.0", "gpu-gpc-0")}
 
 
 def jetson(root, module, jetpack):
     """Lays out the files, and returns the GPU's devfreq folder."""
     model, parts = BOARDS[module, jetpack]
-    release, revision, gpu = {5: ("R35", "4.1", "17000000.ga10b"), 6: ("R36", "4.3", "17000000.gpu")}[jetpack]
+    release, revision, gpu = JETPACKS[jetpack]
     files = {
         "etc/nv_tegra_release": f"# {release} (release), REVISION: {revision}, GCID: 1, BOARD: generic, EABI: aarch64",
         "etc/nvpmodel.conf": "# < POWER_MODEL ID=id_num NAME=mode_name >\n"
         + "".join(f"< POWER_MODEL ID={i} NAME={name} >\nCPU_ONLINE CORE_0 1\n" for i, name in enumerate(MODES[module])),
         "var/lib/nvpmodel/status": "pmode:0002",
         "proc/device-tree/model": f"{model}\0",
-        "proc/device-tree/compatible": f"nvidia,{parts}\0nvidia,tegra234\0",
+        "proc/device-tree/compatible": f"nvidia,{parts}\0nvidia,tegra{264 if module == 'thor' else 234}\0",
         "proc/meminfo": "MemTotal: 16000000 kB\nMemFree: 1000000 kB\nMemAvailable: 12000000 kB\nHugePages_Total: 0",
         "sys/class/hwmon/hwmon0/name": "soctherm_oc",
         **{f"sys/class/hwmon/hwmon0/oc{i}_event_cnt": 7 for i in (1, 2, 3)},
         "sys/class/devfreq/15340000.vic/cur_freq": 115_200_000,
     }
-    clocks = {"cur_freq": 612_000_000, "min_freq": 306_000_000, "max_freq": 612_000_000, "device/load": 0}
+    clocks = {"cur_freq": 612_000_000, "min_freq": 306_000_000, "max_freq": 612_000_000}
     clocks["available_frequencies"] = "306000000 408000000 510000000 612000000"
+    if module == "thor":
+        files["sys/bus/pci/drivers/nvidia/0000:01:00.0/vendor"] = "0x10de"
+    else:
+        clocks |= {"device/load": 0, "device/uevent": "DRIVER=gk20a\nOF_COMPATIBLE_0=nvidia,ga10b"}
     files |= {f"sys/class/devfreq/{gpu}/{name}": value for name, value in clocks.items()}
     for number, (address, channels) in enumerate(RAILS[module].items(), jetpack - 3):
         monitor = f"sys/bus/i2c/drivers/ina3221/{address}/hwmon/hwmon{number}"
@@ -170,7 +177,10 @@ def jetson(root, module, jetpack):
     for i, (zone, temperature) in enumerate({"CPU": 51000, "GPU": 49500, "CV0": -256000, "tj": 52250}.items()):
         kind = f"{zone}-therm" if jetpack == 5 else f"{zone.lower()}-thermal"
         files |= {f"sys/class/thermal/thermal_zone{i}/{k}": v for k, v in (("type", kind), ("temp", temperature))}
-    for i, (kind, state) in enumerate({"cpufreq-cpu0": 0, f"devfreq-{gpu}": 0, "pwm-fan": 2}.items()):
+    cpu_cap, gpu_cap = (
+        ("thermal-cpufreq-0", "thermal-devfreq-0") if jetpack == 5 else ("cpufreq-cpu0", f"devfreq-{gpu}")
+    )
+    for i, (kind, state) in enumerate({cpu_cap: 0, gpu_cap: 0, "pwm-fan": 2}.items()):
         files |= {f"sys/class/thermal/cooling_device{i}/{k}": v for k, v in (("type", kind), ("cur_state", state))}
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)

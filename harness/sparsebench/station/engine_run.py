@@ -245,7 +245,7 @@ class EngineRun:
         with self.sensor_log.watching() as readings:
             window = self._ask(self.job.energy_s).burst()
         self._judge(self._ask().check_burst())
-        power_w = mean_power_w(readings)
+        power_w = mean_power_w(readings, self.sensors.lag_s)
         if self.ok and power_w and window.seconds >= SHORTEST_WINDOW_S:
             self._process.energy = Energy(window.seconds, window.passes, power_w)
 

@@ -25,7 +25,7 @@ LOCK = Path(os.environ.get("SPARSEBENCH_LOCK") or "/tmp/sparsebench.lock")
 
 
 def find_sensors(spec: StationSpec) -> Sensors:
-    if jetson.is_jetson(ROOT):
+    if jetson.is_jetson(ROOT) and not (spec.device == "cuda" and jetson.has_card(ROOT)):
         return jetson.Jetson(ROOT)
     if spec.device != "cuda":
         return Sensors()

@@ -49,6 +49,8 @@ class Scheduler:
 
     def measure(self) -> Sampling:
         """Fills in the engines' cases."""
+        if self.device.power_problem and self.job.energy_s and not self.gate:
+            self.say(f"  {self.device.power_problem}")
         self.measure_memory()
         sampling = self._take_turns()
         if seconds := self.job.sustain_s:

@@ -41,7 +41,13 @@ class Card(Sensors):
         except pynvml.NVMLError as error:
             raise InputError(f"this host has no working NVIDIA driver ({error})") from None
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        allowed = _named(cards, [*map(str, cards)] if visible is None else visible.split(","))
+        listed = [*map(str, cards)] if visible is None else [name.strip() for name in visible.split(",")]
+        if _may_mean_other_cards(listed, cards):
+            raise InputError(
+                f"CUDA_VISIBLE_DEVICES={visible} is ambiguous on a host with several kinds of card (write UUIDs from "
+                "`nvidia-smi -L` there, or set CUDA_DEVICE_ORDER=PCI_BUS_ID for nvidia-smi's numbers)"
+            )
+        allowed = _named(cards, listed)
         chosen = allowed if wanted is None else [one for one in _named(cards, [wanted]) if one in allowed]
         if not chosen:
             there = "; ".join(f"{index}: {name}, {uuid}" for index in cards for uuid, name, _ in cards[index])
@@ -106,6 +112,14 @@ def _usable(index: int) -> list[tuple[str, str, int]]:
         places = range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card))
         handles = [_ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, of=(card, place)) for place in places]
     return [(pynvml.nvmlDeviceGetUUID(one), pynvml.nvmlDeviceGetName(one), index) for one in handles if one is not None]
+
+
+def _may_mean_other_cards(listed: list[str], cards: dict[int, list[tuple[str, str, int]]]) -> bool:
+    """Unless told otherwise, CUDA counts the fastest kind of card first. NVML counts along the bus."""
+    numbers = {int(name) for name in listed if name.isdecimal()}
+    if not numbers or numbers >= cards.keys() or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return False
+    return len({name for usable in cards.values() for _, name, _ in usable}) > 1
 
 
 def _named(cards: dict[int, list[tuple[str, str, int]]], names: list[str]) -> list[tuple[str, str, int]]:

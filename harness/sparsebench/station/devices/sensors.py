@@ -13,7 +13,6 @@ from typing import Any, Iterator
 from sparsebench.common.records import Telemetry
 
 PERIOD_S = 0.05
-LAG_S = 0.25  # until a sensor shows a new load
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class Device:
     power_mode: str | None = None
     memory_gb: float | None = None
     power_scope: str | None = None  # what its power sensor covers; None without one
+    power_problem: str | None = None  # why a sensor that it has cannot be read, and what to do
     exclusive: bool = False  # it admits one process at a time
 
 
@@ -52,6 +52,8 @@ def is_named(device: str, wanted: str | None) -> bool:
 
 class Sensors:
     """A machine that has none."""
+
+    lag_s = 0.25  # until the power sensor shows a new load alone
 
     def device(self) -> Device:
         return Device()
@@ -118,9 +120,9 @@ def _known(items: list[Any], name: str) -> list[Any]:
     return [getattr(item, name) for item in items if getattr(item, name) is not None]
 
 
-def mean_power_w(readings: list[Reading]) -> float | None:
+def mean_power_w(readings: list[Reading], lag_s: float) -> float | None:
     """Under a steady load. An energy counter moves in steps, so it is read from its first step to its last."""
-    settled = [reading for reading in readings if reading.time_s - readings[0].time_s >= LAG_S]
+    settled = [reading for reading in readings if reading.time_s - readings[0].time_s >= lag_s]
     counts = [(reading.time_s, reading.energy_j) for reading in settled if reading.energy_j is not None]
     steps = [after for before, after in zip(counts, counts[1:]) if after[1] > before[1]]
     if len(steps) > 1:
@@ -131,12 +133,12 @@ def mean_power_w(readings: list[Reading]) -> float | None:
 
 def describe_readings(sensors: Sensors) -> str | None:
     """For a person; None on a machine without sensors."""
-    reading, scope = sensors.read(), sensors.device().power_scope
+    reading, device = sensors.read(), sensors.device()
     if reading is None:
         return None
     rivals = sensors.rivals()
     values = {
-        f"W for {scope}": reading.power_w,
+        f"W for {device.power_scope}": reading.power_w,
         "MHz": reading.clock_mhz,
         "degrees C": reading.temperature_c,
         "other processes": rivals.processes,
@@ -144,4 +146,6 @@ def describe_readings(sensors: Sensors) -> str | None:
     }
     facts = [f"{value:.4g} {unit}" for unit, value in values.items() if value is not None]
     facts += [f"throttled by {reason}" for reason in reading.throttled]
-    return ", ".join(facts if scope else [*facts, "no power sensor, so no energy"])
+    if not device.power_scope:
+        facts.append(device.power_problem or "no power sensor, so no energy")
+    return ", ".join(facts)

@@ -21,7 +21,8 @@ def check_cuda(precision: str) -> None:
     except RuntimeError as error:
         raise ImportError(
             f"{build}, built for CUDA {torch.version.cuda}, cannot open the device: {error}. The driver may be too "
-            "old for it, or a container may have been started without the GPU (--gpus all, --nv)"
+            "old for it, or a container may have been started without the GPU (--gpus all, --nv; on a Jetson, "
+            "--runtime nvidia and the groups video and render)"
         ) from None
     name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
     try:
