@@ -17,12 +17,12 @@ pytestmark = [
 THEN_LIST_JOBS = '"$@"; code=$?; scontrol show job --oneliner > jobs; exit $code'
 
 
-def submit(project, *flags):
+def submit(project, *flags, gpu_model=False):
     """The finished command, and the jobs that Slurm saw as (rule, its facts)."""
-    project.write(
-        "profiles/site/profile.yaml",
-        (ROOT / "profiles/slurm/profile.yaml").read_text() + "slurm-init-seconds-before-status-checks: 2\n",
-    )
+    profile = (ROOT / "profiles/slurm/profile.yaml").read_text()
+    if gpu_model:  # as the manual says
+        profile = re.sub(r"# (.*gpu_model: )", r"\1", profile)
+    project.write("profiles/site/profile.yaml", profile + "slurm-init-seconds-before-status-checks: 2\n")
     run = [sys.executable, "-m", "sparsebench", "run", "brief", "--profile", "site", *flags]
     command = [ROOT / "tests/with-slurm", "sh", "-c", THEN_LIST_JOBS, "sh", *run]
     done = subprocess.run(command, cwd=project.path, capture_output=True, text=True, check=False)
@@ -65,10 +65,11 @@ def test_a_login_node_needs_no_gpu_and_the_measuring_job_has_one(project, monkey
         "PYTHONPATH", os.pathsep.join(map(str, [project.path / "driver", ROOT / "tests", ROOT / "harness"]))
     )
     project.write("profiles/targets/a100.yaml", {"python": sys.executable})
-    done, jobs = submit(project, "--target", "a100", "--precision", "fp32")
+    done, jobs = submit(project, "--target", "a100", "--precision", "fp32", gpu_model=True)
     assert done.returncode == 0, done.stderr
 
-    assert re.search(r"OverSubscribe=NO.*TresPerJob=gres.gpu.1", dict(jobs)["measure"])
+    assert re.search(r"OverSubscribe=NO.*TresPerJob=gres.gpu.a100.1", dict(jobs)["measure"])
+    assert re.search(r"TresPerJob=gres.gpu.a100.1", dict(jobs)["environment"])
     assert "TresPerJob" not in dict(jobs)["reference"]
     (record,) = project.records()
     assert (record.target, record.host.card) == ("a100", "GPU-first")
