@@ -16,16 +16,23 @@ from sparsebench.worker.geometry import Geometry, Layer, Level
 from sparsebench.worker.sites import dilated_sites, floor_div
 from sparsebench.worker.tensor import grid_of
 
+WITHOUT_CUBLAS = {"algorithm": "MEMORY_EFFICIENT", "convolution_mode": "DIRECT_GEMM"}
+
 
 class Minkowski(Adapter):
     """The engine's coordinates count input cells: a level's cell `c` lies at `c * stride + offset`."""
 
-    precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32",)}
+    precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32")}  # cuBLAS follows torch's flag
     trains_on: ClassVar = ("cpu", "cuda")
     defaults: ClassVar = {"algorithm": "DEFAULT", "convolution_mode": "DEFAULT", "gpu_allocator": "PYTORCH"}
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
         super().__init__(device, precision, settings)
+        for name, value in self.settings.items():
+            if device.type == "cpu" and value != self.defaults[name]:
+                raise Unsupported(f"`{name}: {value}` has no effect on CPU")
+            if precision == "tf32" and value == WITHOUT_CUBLAS.get(name):
+                raise Unsupported(f"with `{name}: {value}` it runs only its own kernels, which have no tf32")
         collections.Sequence = collections.abc.Sequence  # type: ignore[attr-defined]  # 0.5.4 imports this old name
         self.engine: Any = importlib.import_module("MinkowskiEngine")
         if device.type == "cuda" and not self.engine.is_cuda_available():
@@ -123,8 +130,4 @@ class Minkowski(Adapter):
         return nullcontext()  # there is no function to wrap: all its work is marked above
 
     def effective_settings(self) -> dict[str, Any]:
-        return {
-            "algorithm": self.algorithm.name,
-            "convolution_mode": self.mode.name,
-            "gpu_allocator": self.allocator.name,
-        }
+        return self.settings if self.device.type == "cuda" else {}

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Iterator
 
 import torch
 
-from sparsebench.common.errors import Unsupported
+from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.worker.adapter import Adapter, Compute, Convolve, finish
 from sparsebench.worker.clocks import MapClock
 from sparsebench.worker.geometry import Layer, Level
@@ -20,12 +20,23 @@ class Spconv(Adapter):
     package = "spconv"
     fuses_on: tuple[str, ...] = ("cuda",)  # the CPU kernels assert on a bias or an activation
     in_kernel = frozenset({"bias", "relu"})  # of what its modules take on, the parts that need no second pass
+    # Native skips its bias and ReLU if no site has a neighbour, and split masks assert against both.
+    fuses_in: tuple[str, ...] = ("MaskImplicitGemm",)
+    # Split masks have one 32-bit word. With a longer mask it never finds its own tuning again, and tunes in every pass.
+    most_taps: ClassVar = {"MaskImplicitGemm": 32, "MaskSplitImplicitGemm": 32}
+    refused: ClassVar[dict[str, str]] = {
+        "fp32_accum": "spconv takes it and ignores it; its tuner alone chooses between fp16 and fp32 sums",
+        "large_kernel_fast_algo": "with it, spconv tunes each large kernel again in every timed pass",
+    }
     precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
     trains_on: ClassVar[tuple[str, ...]] = ("cuda",)
     why_not_training: ClassVar = "spconv's backward pass asks for a CUDA stream, even in its CPU build"
-    defaults: ClassVar = {"algorithm": None, "large_kernel_fast_algo": False, "fp32_accum": None}
+    defaults: ClassVar[dict[str, Any]] = {"algorithm": None}
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
+        for name, reason in self.refused.items():
+            if name in settings:
+                raise InputError(f"settings.{name}: {reason}. Remove this setting")
         super().__init__(device, precision, settings)
         self.engine: Any = importlib.import_module(f"{self.package}.pytorch")
         constants: Any = importlib.import_module(f"{self.package}.constants")
@@ -71,18 +82,16 @@ class Spconv(Adapter):
         if self.cpu_kernels or layer.geometry.volume == 1 or layer.bias is None:
             return super().unit(layer)
         module = self._module(layer)
-        if module.algo == self.engine.ConvAlgo.Native:  # skips its bias and ReLU if no site has a neighbour
+        if module.algo.name not in self.fuses_in:
             return super().unit(layer)
         module.bias = torch.nn.Parameter(layer.bias, requires_grad=False)
         plain, rectified = module.act_type, type(module.act_type).ReLU
         convolve = self._calling(module, layer)
-        # With split masks it rectifies each half's partial sum.
-        can_rectify = layer.relu and module.algo != self.engine.ConvAlgo.MaskSplitImplicitGemm
-        self.fused |= self.in_kernel if can_rectify else {"bias"}
+        self.fused |= self.in_kernel if layer.relu else {"bias"}
 
         def compute(x: Any, source: Level, target: Level, residual: torch.Tensor | None) -> Any:
             # Given a residual, spconv would rectify before adding it as well as after.
-            fuse_relu = can_rectify and residual is None
+            fuse_relu = layer.relu and residual is None
             module.act_type = rectified if fuse_relu else plain
             y = convolve(x, source, target)
             finish(y.features, None, residual, layer.relu and not fuse_relu)
@@ -93,7 +102,7 @@ class Spconv(Adapter):
     def _module(self, layer: Layer) -> Any:
         geometry, (out_channels, in_channels) = layer.geometry, layer.weight.shape[:2]
         self.placement.add(geometry)
-        too_large = self.algorithm == self.engine.ConvAlgo.MaskSplitImplicitGemm and geometry.volume > 32
+        too_large = self.algorithm is not None and geometry.volume > self.most_taps.get(self.algorithm.name, math.inf)
         module = self.engine.conv.SparseConvolution(
             geometry.dims,
             in_channels,
@@ -104,15 +113,17 @@ class Spconv(Adapter):
             bias=False,
             subm=geometry.kind == "subm",
             inverse=geometry.kind == "transposed",
-            algo=None if too_large else self.algorithm,  # it splits only a mask of one 32-bit word
-            fp32_accum=self.settings["fp32_accum"],
-            large_kernel_fast_algo=self.settings["large_kernel_fast_algo"],
+            algo=self.engine.ConvAlgo.Native if too_large else self.algorithm,
+            **self._layer_options(),
         )
         # A 1x1 weight is declared (out, 1, 1, 1, in) like the others, but its memory is read as (in, out).
         weight = layer.weight.flatten(1).T if module.conv1x1 else layer.weight.movedim(1, -1)
         module.weight = self.parameter(weight.contiguous().view(module.weight.shape))
         self.algorithms_used.add(module.algo.name)
         return module.train(layer.weight.requires_grad)  # only then does it build the maps of the backward pass
+
+    def _layer_options(self) -> dict[str, Any]:
+        return {}
 
     def _calling(self, module: Any, layer: Layer) -> Convolve:
         kind, kernel = layer.geometry.kind, layer.geometry.kernel
@@ -148,4 +159,4 @@ class Spconv(Adapter):
 
     def effective_settings(self) -> dict[str, Any]:
         algorithm = "+".join(sorted(self.algorithms_used))
-        return {**self.settings, "algorithm": algorithm, "allow_tf32": self.constants.SPCONV_ALLOW_TF32}
+        return {"algorithm": algorithm, "allow_tf32": self.constants.SPCONV_ALLOW_TF32}

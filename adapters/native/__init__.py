@@ -11,6 +11,7 @@ import torch
 from sparsebench.worker.adapter import Adapter, Compute, Convolve
 from sparsebench.worker.clocks import MapClock
 from sparsebench.worker.geometry import Geometry, Layer, Level
+from sparsebench.worker.triton_needs import check_triton
 
 from .sites import Sites
 
@@ -27,6 +28,8 @@ class Native(Adapter):
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:
         super().__init__(device, precision, settings)
+        if device.type == "cuda":
+            check_triton()
         self.kernels: Any = importlib.import_module(f"{__name__}.{self.kernels_for[device.type]}")
         self.fused |= {"bias", "residual", "relu"}
         self.widest = self.growth = 0  # the largest kernel, and the most that the layers can enlarge a grid by

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import json
 import math
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,6 +15,7 @@ from typing import Any, Callable, ClassVar, Iterator
 import torch
 
 from sparsebench.common.errors import Unsupported
+from sparsebench.common.files import whole_file
 from sparsebench.worker.adapter import Convolve
 from sparsebench.worker.clocks import MapClock
 from sparsebench.worker.geometry import Geometry, Layer, Level
@@ -22,7 +25,7 @@ from . import v2_config
 from .base import TorchSparse, in_3d
 
 MOST_OUTPUT_CELLS = 2**31  # built on the fly, a strided map keeps 32 signed bits of each output cell's number
-TUNING_ROUNDS = 10
+TUNING_ROUNDS, TUNING_BUDGET_S = 10, 120  # a round is five passes for each group of like layers
 
 
 class TorchSparse2(TorchSparse):
@@ -61,6 +64,8 @@ class TorchSparse2(TorchSparse):
         return super()._most_cells(level)
 
     def _calling(self, module: Any, layer: Layer) -> Convolve:
+        if layer.weight.requires_grad and self.settings["dataflow"] == "FetchOnDemand":
+            raise Unsupported("FetchOnDemand cannot train: its backward pass reads its kernel map in another layout")
         geometry = _as_run(layer)
         # The constructor would centre every odd axis of stride 1, whatever padding it was given.
         module.stride, module.padding = geometry.stride, geometry.padding
@@ -142,12 +147,24 @@ class TorchSparse2(TorchSparse):
         # What it tunes in GatherScatter needs reordered weights, and this release no longer reorders them.
         if not self.settings["tune"] or self.gather_scatter or not self.geometries:
             return False
+        saved = self.tuning_folder / "layers.json"  # the engine's own file is a pickle, which torch 2.6 refuses
+        if not saved.exists():
+            self._run_tuner(run_pass)
+            choices = [{name: module._config[name] for name in v2_config.TUNABLE} for module in self.geometries]
+            with whole_file(saved) as file:
+                file.write(json.dumps(choices).encode())
+        for module, choice in zip(self.geometries, json.loads(saved.read_bytes())):
+            module._config.update(choice)
+            self._configure(module)
+        return True
+
+    def _run_tuner(self, run_pass: Callable[[], object]) -> None:
         with ExitStack() as stack:
             for module in self.geometries:  # the tuner replaces whole configurations, the kernel-map mode included
                 stack.enter_context(module.register_forward_pre_hook(self._configure))
             self.engine.tune(
                 _WholePass(list(self.geometries), run_pass),
-                [None] * TUNING_ROUNDS,
+                _rounds(),
                 n_samples=TUNING_ROUNDS,
                 save_dir=stack.enter_context(tempfile.TemporaryDirectory()),
                 dataflow_range=[self.functional.Dataflow[self.settings["dataflow"]]],
@@ -155,9 +172,6 @@ class TorchSparse2(TorchSparse):
                 skip_warning=True,
             )
         self.backends.benchmark = self.settings["benchmark"]  # the tuner switches it on
-        for module in self.geometries:
-            self._configure(module)
-        return True
 
     def effective_settings(self) -> dict[str, Any]:
         def in_use(name: str) -> Any:
@@ -182,6 +196,16 @@ class _WholePass(torch.nn.Module):
 
     def forward(self, _: None) -> object:
         return self.run_pass()
+
+
+def _rounds() -> Iterator[None]:
+    """The tuner's samples. It lists the layers on the first, and tunes on each of the others."""
+    yield None
+    end = time.monotonic() + TUNING_BUDGET_S
+    for _ in range(TUNING_ROUNDS):
+        yield None
+        if time.monotonic() > end:
+            return
 
 
 def _as_run(layer: Layer) -> Geometry:
