@@ -1,4 +1,4 @@
-description: sparsebench's own inference engine; numba on CPU, Triton on CUDA, nothing to compile
+description: sparsebench's own inference engine; numba on CPU, Triton on CUDA
 adapter: native
 own: true
 builds:

@@ -122,31 +122,42 @@ def test_the_version_and_the_target_choose_the_build(spec, target, requirement):
 
 @pytest.mark.slow
 def test_versions_and_settings_of_one_engine_run_side_by_side(project):
-    project.write("envs/frugal.yaml", {"extends": "minkowski", "settings": {"algorithm": "MEMORY_EFFICIENT"}})
-    project.run(engines=["spconv@2.3.6", "spconv@2.3.8", "minkowski", "frugal"])
-    found = [(c.status, c.stack.engine_version, c.settings["algorithm"]) for c in project.cases().values()]
+    project.write("envs/masked.yaml", {"extends": "spconv", "settings": {"algorithm": "MaskImplicitGemm"}})
+    project.run(engines=["spconv@2.3.6", "spconv@2.3.8", "minkowski", "masked"])
+    found = [(c.status, c.stack.engine_version, c.settings.get("algorithm")) for c in project.cases().values()]
     assert found == [
         ("ok", "2.3.6", "Native"),
         ("ok", "2.3.8", "Native"),
-        ("ok", "0.5.4", "DEFAULT"),
-        ("ok", "0.5.4", "MEMORY_EFFICIENT"),
+        ("ok", "0.5.4", None),  # its settings act only on CUDA
+        ("unsupported", "2.3.8", None),
     ]
     assert project.cases()["minkowski"].composed == ["dilating k3 s2 p1: output sites found in torch"]
 
 
+SPCONV_FOR_AMPERE = "import spconv.pytorch, spconv.cppconstants as c; print((8, 0) in c.COMPILED_CUDA_ARCHS)"
+CUDA_BUILDS = {
+    "spconv@2.3.6": SPCONV_FOR_AMPERE,
+    "spconv@2.3.8": SPCONV_FOR_AMPERE,
+    "spconv-triton": "from spconv_triton.pytorch._impl import gemm; print(gemm._gather_gemm_kernel.cache_results)",
+    "native": "import torch, triton; print('sm_80' in torch._C._cuda_getArchFlags())",
+    "kdtree": "import scipy.spatial, torch; print('sm_80' in torch._C._cuda_getArchFlags())",
+    # It also needs CUDA_HOME, and without a card TORCH_CUDA_ARCH_LIST.
+    "minkowski": "import torch, MinkowskiEngineBackend._C as c; print(c.is_cuda_available())",
+}
+
+
 @pytest.mark.slow
-@pytest.mark.skipif("SPARSEBENCH_TEST_CUDA_BUILDS" not in os.environ, reason="7 GB; set SPARSEBENCH_TEST_CUDA_BUILDS")
-@pytest.mark.parametrize("spec", ["spconv@2.3.6", "spconv@2.3.8"])
+@pytest.mark.skipif("SPARSEBENCH_TEST_CUDA_BUILDS" not in os.environ, reason="8 GB; set SPARSEBENCH_TEST_CUDA_BUILDS")
+@pytest.mark.parametrize("spec", CUDA_BUILDS)
 def test_a_cuda_environment_builds_and_imports_and_says_when_it_has_no_device(spec, monkeypatch):
     Nvml([Gpu("GPU-of-no-host")]).install(monkeypatch)
     target = load_target("a100")
     engine = load_engine(spec, target)
     python = ensure_python(engine, target)
-    script = "import spconv.pytorch, spconv.cppconstants as c; print(c.CPU_ONLY_BUILD, (8, 0) in c.COMPILED_CUDA_ARCHS)"
 
-    assert subprocess.check_output([python, "-c", script], cwd="/", text=True).split() == ["False", "True"]
-    assert ensure_stack(engine, target).engine_version == spec.partition("@")[2]
-    with pytest.raises(EngineFailed, match=r"built for CUDA 12\.6, cannot open the device"):
+    assert subprocess.check_output([python, "-c", CUDA_BUILDS[spec]], cwd="/", text=True).split() == ["True"]
+    assert ensure_stack(engine, target).engine_version == engine.version
+    with pytest.raises(EngineFailed, match=r"built for CUDA 12\.8, cannot open the device"):
         next(conformance(Setup(engine, target, "fp32", 1)))
 
 

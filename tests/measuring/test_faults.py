@@ -82,9 +82,12 @@ def test_an_engine_that_fails_the_same_way_again_adds_no_record_and_a_mended_one
 
 @pytest.mark.slow
 def test_a_hung_engine_times_out(project):
-    project.write("workloads/suites/impatient.yaml", {"extends": "brief", "schedule": {"timeout_s": 10}})
-    project.run(suite="impatient", engines=[project.faulty("hang", pid_file=str(project.path / "pids"))])
-    assert project.cases()["hang"].status == "timeout"
+    project.write("workloads/suites/impatient.yaml", {"extends": "brief", "schedule": {"timeout_s": 2}})
+    hang = project.faulty("hang", pid_file=str(project.path / "pids"))
+    project.write("envs/allowed-more.yaml", {"extends": hang, "extra_timeout_s": 8})
+    project.run(suite="impatient", engines=["allowed-more"])
+    assert project.cases()["allowed-more"].status == "timeout"
+    assert " 10 s" in project.cases()["allowed-more"].reason
     assert gone(pids_in(project.path / "pids"))
 
 

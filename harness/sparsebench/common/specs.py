@@ -72,6 +72,7 @@ class WorkerSpec:
     interpreter: Interpreter
     code: str  # the staged worker side
     engine: EngineSpec
+    extra_timeout_s: float = 0
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.specs import OWN_PYTHON, Interpreter, locate
@@ -16,6 +16,16 @@ from sparsebench.config.target import Target
 from sparsebench.config.yaml_files import flattened, is_path, lineage
 
 FOLDER = "envs"
+PYTHONS = ["3.11", "3.12", "3.13", "3.14"]  # those with wheels of our numpy and of the targets' torch
+
+
+def _release(text: str) -> str:
+    if not re.fullmatch(r"3\.(1[1-9]|[2-9]\d)", text):
+        raise ValueError("must be a release from 3.11 on, such as 3.12; for an older one, give `python` an interpreter")
+    return text
+
+
+Pythons = Annotated[OneOrMore[Annotated[Text, AfterValidator(_release)]], Field(min_length=1)]
 
 
 class Need(Strict):
@@ -23,8 +33,15 @@ class Need(Strict):
     fix: str
 
 
+class Edit(Strict):
+    file: str  # in the source package
+    old: Annotated[str, Field(min_length=1)]
+    new: str
+
+
 class SourceBuild(Strict):
     package: str
+    edits: list[Edit] = Field(default_factory=list)
     setup_options: list[str] = Field(default_factory=list)
     variables: dict[str, Text] = Field(default_factory=dict)
     needs: list[Need] = Field(default_factory=list)
@@ -33,6 +50,7 @@ class SourceBuild(Strict):
 class Build(Strict):
     requirements: OneOrMore[str] = Field(default_factory=list)
     torch: Text | None = None
+    pythons: Pythons = PYTHONS  # the releases that it can be built on, the preferred one first
     compile: SourceBuild | None = None
 
 
@@ -46,11 +64,13 @@ class EngineFile(Strict):
     releases: dict[Text, dict[str, Build]] = Field(default_factory=dict)  # builds that differ for one version
     requirements: OneOrMore[str] | None = None  # in place of the builds' own
     torch: Text | None = None
+    pythons: Pythons | None = None
     python: Text | None = None
     launcher: list[Text] = Field(default_factory=list)  # words in front of `python`, such as a container's
     instructions: str = ""  # what to do where there is no build for the target
     settings: dict[str, Any] = Field(default_factory=dict)
     variables: dict[str, Text] = Field(default_factory=dict)
+    extra_timeout_s: Annotated[float, Field(ge=0, le=86400)] = 0  # for an engine whose first pass compiles at length
 
     @field_validator("launcher", mode="before")
     @classmethod
@@ -72,6 +92,7 @@ class Engine(Strict):
     instructions: str
     settings: dict[str, Any]
     variables: dict[str, str]
+    extra_timeout_s: float
 
     @property
     def plugin(self) -> tuple[str, str]:
@@ -118,13 +139,14 @@ def load_engine(spec: str, target: Target) -> Engine:
         instructions=" ".join(instructions.split()),
         settings=file.settings,
         variables=file.variables,
+        extra_timeout_s=file.extra_timeout_s,
     )
 
 
 def _own_pin(name: str) -> str | None:
     """A key by which it asks for other packages than the engine that it extends."""
     changed = [key for _, content in lineage("engine", FOLDER, name)[1:] for key in content]
-    return next((key for key in changed if key in ("torch", "version", "requirements")), None)
+    return next((key for key in changed if key in ("torch", "pythons", "version", "requirements")), None)
 
 
 def _python(file: EngineFile, target: Target) -> str | None:
@@ -142,5 +164,6 @@ def _build(file: EngineFile, version: str, target: Target) -> Build | None:
     build = builds.get(target.build) if file.requirements is None else Build(requirements=file.requirements)
     if build is None:
         return None
-    build = build.model_copy(update={"torch": file.torch or build.torch or target.torch})
+    pins = {"torch": file.torch or build.torch or target.torch, "pythons": file.pythons or build.pythons}
+    build = build.model_copy(update=pins)
     return Build.model_validate_json(build.model_dump_json().replace("{version}", version))

@@ -35,7 +35,7 @@ class Worker(Child):
         self.grace_s = 10 if self._launched else 0
         fixed = {**fair(spec.engine.threads, spec.engine.precision), **variables}
         words, environment = command(spec.interpreter, root, root, fixed, "-c", START, spec.code)
-        super().__init__(words, root, environment, timeout_s)
+        super().__init__(words, root, environment, timeout_s and timeout_s + spec.extra_timeout_s)
         with suppress(OSError):  # if memory runs out, let it be the engine that goes and not the driver
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
         cast(Requests, Proxy(self.send)).start(spec.engine, network)

@@ -42,7 +42,7 @@ class Setup:
         interpreter = engine.interpreter(ensure_python(engine, self.target))
         code = stage(*plugins, backbone) if backbone else stage(*plugins)
         spec = EngineSpec(engine.adapter, engine.settings, self.target.device, self.precision, self.threads)
-        return WorkerSpec(interpreter, ship(code), spec)
+        return WorkerSpec(interpreter, ship(code), spec, engine.extra_timeout_s)
 
 
 @dataclass(frozen=True)
