@@ -15,7 +15,7 @@ from sparsebench.config.workload import load_workload
 from sparsebench.inputs.frames import voxelise_sample
 from sparsebench.inputs.source import find_source
 from sparsebench.run.plan import make_plan
-from sparsebench.worker.checks.backward import check_layers
+from sparsebench.worker.checks.diagnosis import check_layers
 from sparsebench.worker.layers import units
 from sparsebench.worker.model import training
 from sparsebench.worker.model.batch_norm import normalised
@@ -126,7 +126,7 @@ def test_steps_repeat_and_a_missing_or_broken_gradient_fails_in_any_precision(pr
     first, second, limits = step(network, frame), step(network, frame), STEP_TOLERANCES[precision]
     assert all(np.array_equal(first[key], second[key]) for key in first)
     assert compare(first, exact, limits).fault is None
-    assert check_layers(network, frame).layer is None
+    assert check_layers(network, task_of(workload), frame).layer is None
     key = "backbone.convs.1 (weight).gradient"
     missing = compare({**first, key: first[key] * 0}, exact, limits)
     assert (missing.fault, missing.gradient) == ("values", pytest.approx(1))
@@ -145,7 +145,7 @@ def test_steps_repeat_and_a_missing_or_broken_gradient_fails_in_any_precision(pr
 )
 def test_each_convolution_is_checked_alone(here, fault, layer, found, detail):
     network, frame = stepping(load_workload("tiny"), "fp32", "faulty", fault=fault, layer=layer)
-    checked = check_layers(network, frame)
+    checked = check_layers(network, task_of(load_workload("tiny")), frame)
     assert (checked.layer, checked.parity.fault) == (layer, found)
     assert checked.parity.detail.startswith(detail)
 

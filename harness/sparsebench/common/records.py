@@ -243,7 +243,8 @@ class Case(EngineResult):
     kernel_maps: int | None = None
     memory: Memory | None = None
     self_rel_l2: float | None = None  # between two of its own passes over one frame
-    layer_rel_l2: float | None = None  # of a training step: the largest of any sparse convolution alone, either way
+    layer_rel_l2: float | None = None  # the largest of any layer alone; in a training step, either way
+    layer_gain: float | None = None  # the farthest that any layer's fitted gain is from 1
     diagnosis: Diagnosis | None = None
     task: dict[str, float] = field(default_factory=dict)
     sustained: Sustained | None = None

@@ -66,6 +66,7 @@ class Repeat:
 class LayerCheck:
     layer: str | None  # the first that is wrong
     parity: Parity  # its fault, or else the largest errors
+    gain: float | None = None  # how far that layer's is from 1, or else the farthest
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any, Callable, TypeVar, cast
 
 from sparsebench.common.errors import EngineFailed
 from sparsebench.common.parity import Parity, tolerance_of
+from sparsebench.common.precisions import PRECISIONS
 from sparsebench.common.records import Diagnosis, Energy, ParityFacts, Process, Sustained
 from sparsebench.common.requests import CheckedPass, Requests
 from sparsebench.common.specs import EngineEntry, JobSpec, NetworkSpec, WorkerSpec
@@ -205,14 +206,14 @@ class EngineRun:
 
     @_while_ok
     def check_again(self) -> None:
-        """The engine's own noise, and a training step's layers."""
+        """The engine's own noise, and each layer alone wherever the whole network's tolerance could hide a fault."""
         again = self._ask().repeat()
         self.case.self_rel_l2 = again.self_rel_l2
         if again.checked.parity.fault:
             self._judge([again.checked])
-        elif self.job.network.training:
+        elif self.job.network.training or PRECISIONS[self.job.facts.precision].hides_faults:
             found = self._ask().check_layers(self.job.facts.input.typical_frame)
-            self.case.layer_rel_l2 = found.parity.rel_l2
+            self.case.layer_rel_l2, self.case.layer_gain = found.parity.rel_l2, found.gain
             if found.parity.fault:
                 self._mismatch(Diagnosis(found.layer, found.parity.fault, found.parity.detail), found.parity.detail)
 

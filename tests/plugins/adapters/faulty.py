@@ -30,6 +30,8 @@ class Faulty(Reference):
             layer = replace(layer, weight=layer.weight.flip(2))
         elif fault == "transposed":
             layer = replace(layer, weight=layer.weight.transpose(0, 1))
+        elif fault == "gain":
+            layer = replace(layer, weight=layer.weight * amount)
         elif fault == "floor":
             layer = replace(layer, geometry=floor(), weight=layer.weight[:, :, 1:, 1:, 1:])
         convolve, kept = super().convolution(layer), []

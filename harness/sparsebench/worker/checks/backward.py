@@ -1,108 +1,111 @@
-"""One training step in which each sparse convolution is checked, both ways, on the engine's own inputs to it.
+"""One training step in which each layer is checked alone, both ways, on the engine's own inputs to it.
 
-Rounding switches a few ReLUs, which alone moves a whole network's gradients by percents. A bare convolution is linear,
-so here the tolerances of inference apply.
+Rounding switches a few ReLUs, which alone moves a whole network's gradients by percents. A bare layer is linear, so
+here the limits of inference apply.
 """
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import torch
 
-from sparsebench.common.parity import TOLERANCES, Parity, compare, worst
-from sparsebench.common.requests import LayerCheck
-from sparsebench.worker.adapter import Adapter, Compute
-from sparsebench.worker.geometry import Layer, Level
-from sparsebench.worker.layers import SparseConv, units
-from sparsebench.worker.model.network import DeviceFrame, start_oracle, to_arrays
+from sparsebench.common.precisions import PRECISIONS
+from sparsebench.worker.checks.layer_errors import Finding, judge_layer
+from sparsebench.worker.checks.twins import Twins, WrongSites, has_values, intercepted, values_of
+from sparsebench.worker.layers import Unit, units
+from sparsebench.worker.model.network import DeviceFrame
 from sparsebench.worker.model.training import TrainingNetwork
+from sparsebench.worker.tensor import SparseTensor
+
+OUTPUT = -1  # among the places of a call's inputs
+# A weight's gradient is a sum over every site. Tensor cores cut each partial sum short, and so shrink a long one.
+LEAST_WEIGHT_GAIN = {"fp16": 1e-3}
 
 
 @dataclass
 class _Call:
-    source: Level
-    target: Level
-    x: torch.Tensor
-    y: torch.Tensor
-    residual: torch.Tensor | None
-    dx: torch.Tensor | None = None  # None where nothing before the layer learns
-    dy: torch.Tensor | None = None  # None where the loss does not depend on it
+    unit: Unit
+    inputs: list[Any] = field(default_factory=list)
+    output: Any = None
+    gradients: dict[int, torch.Tensor] = field(default_factory=dict)  # by place; absent where none flows
 
-
-def check_layers(network: TrainingNetwork, frame: DeviceFrame) -> LayerCheck:
-    step = _Step(network.adapter)
-    convolutions = [unit for unit in units(network.backbone) if isinstance(unit, SparseConv)]
-    with ExitStack() as stack:
-        for unit in convolutions:
-            stack.callback(setattr, unit, "compute", unit.compute)
-            unit.compute = partial(step.watch, unit, unit.compute)
-        outputs = network.run(frame)
-    found = network.gradients(outputs, [unit.learned for unit in step.calls]) if step.calls else []
-    checks = [Parity(0.0, 0.0)]
-    for (unit, calls), gradient in zip(step.calls.items(), found):
-        for ours, theirs in step.beside_the_oracle(unit, calls, gradient):
-            checks.append(compare(to_arrays(ours), to_arrays(theirs), TOLERANCES[network.adapter.precision]))
-            if checks[-1].fault:
-                return LayerCheck(unit.name, checks[-1])
-    return LayerCheck(None, worst(checks))
-
-
-class _Step:
-    def __init__(self, adapter: Adapter) -> None:
-        self.adapter, self.oracle = adapter, start_oracle()
-        self.calls: dict[SparseConv, list[_Call]] = {}
-        self.twins: dict[Level, Level] = {}  # the oracle's levels, with the engine's sites in the engine's order
-
-    def watch(
-        self, unit: SparseConv, compute: Compute, x: Any, source: Level, target: Level, residual: torch.Tensor | None
-    ) -> Any:
+    def copied(self, place: int, x: Any) -> Any:
         """Copies on both sides keep this layer's gradients apart from a shortcut's, and its output from a ReLU."""
-        adapter = self.adapter
-        feats = adapter.feats(x).clone()
-        y = compute(adapter.with_feats(x, feats), source, target, residual)
-        call = _Call(source, target, feats, adapter.feats(y), None if residual is None else residual.clone())
-        passed_on = call.y.clone()
-        for name, value in (("dx", feats), ("dy", passed_on)):
-            if value.requires_grad:
-                value.register_hook(lambda gradient, name=name: setattr(call, name, gradient.clone()))
-        self.calls.setdefault(unit, []).append(call)
-        for tensor, level in ((x, source), (y, target)):
-            if level not in self.twins:
-                self.twins[level] = replace(level, state={})
-                self.oracle.tensor(adapter.coords(tensor, level).cpu(), torch.empty(0), self.twins[level])
-        return adapter.with_feats(y, passed_on)
+        if not has_values(x):
+            return x
+        values = values_of(x).clone()
+        if values.requires_grad:
+            values.register_hook(lambda gradient: self.gradients.update({place: gradient.clone()}))
+        return x.with_feats(values) if isinstance(x, SparseTensor) else values
 
-    def beside_the_oracle(
-        self, unit: SparseConv, calls: list[_Call], gradient: torch.Tensor
-    ) -> Iterator[tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]]:
-        weight = _exact(unit.learned)
-        convolve = self.oracle.convolution(Layer(unit.name, unit.geometry, weight, None, False))
-        (copy, laid_out), total = self.oracle.copies.pop(), torch.zeros_like(weight)
+
+def findings(network: TrainingNetwork, frame: DeviceFrame, device: torch.device) -> list[Finding]:
+    """In the order of the forward pass, with the oracle on `device`. None follows the first layer with a fault."""
+    calls, gradients = _recorded_step(network, frame)
+    check = _Check(network, device)
+    found: list[Finding] = []
+    for unit, gradient in zip(calls, gradients):
+        try:
+            found += check.layer(unit, calls[unit], gradient)
+        except WrongSites as wrong:
+            found.append(Finding(unit.name, wrong.parity))
+        calls[unit].clear()
+        if any(one.parity.fault for one in found):
+            break
+    return found
+
+
+def _recorded_step(network: TrainingNetwork, frame: DeviceFrame) -> tuple[dict[Unit, list[_Call]], list[torch.Tensor]]:
+    """Each layer's calls, and its weight's gradient."""
+    calls: dict[Unit, list[_Call]] = {}
+
+    def recorded(unit: Unit, bare: Callable[..., Any], *inputs: Any) -> Any:
+        call = _Call(unit)
+        calls.setdefault(unit, []).append(call)
+        call.inputs = [call.copied(place, x) for place, x in enumerate(inputs)]
+        call.output = bare(*call.inputs)
+        return call.copied(OUTPUT, call.output)
+
+    def before_tail(unit: Unit, _: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (partial(recorded, unit, given[0]), *given[1:])
+
+    parts = [unit for unit in units(network.backbone) if unit not in network.learning]  # of another unit: no tail
+    with intercepted(parts, recorded), ExitStack() as stack:
+        for unit, tail in zip(network.learning, network.tails):
+            if units(unit) == [unit]:
+                stack.enter_context(tail.register_forward_pre_hook(partial(before_tail, unit)))
+        outputs = network.run(frame)
+    return calls, network.gradients(outputs, [unit.learned for unit in calls]) if calls else []
+
+
+class _Check:
+    def __init__(self, network: TrainingNetwork, device: torch.device) -> None:
+        self.twins = Twins(device, network.adapter.dtype)
+        self.limits = PRECISIONS[network.adapter.precision].layer
+        self.weight_gain = max(self.limits.gain, LEAST_WEIGHT_GAIN.get(network.adapter.precision, 0))
+
+    def layer(self, unit: Unit, calls: list[_Call], gradient: torch.Tensor) -> Iterator[Finding]:
+        taps = math.prod(unit.learned.shape[2:])
+        forward, backward = (self.limits.for_sums_of(taps, width) for width in (unit.in_channels, unit.out_channels))
+        total = torch.zeros_like(gradient, dtype=torch.float64, device=self.twins.device)
         for call in calls:
-            x, source, target = _exact(call.x), self.twins[call.source], self.twins[call.target]
-            if unit.geometry.kind in ("dilating", "floor"):
-                own = replace(target, state={})
-                with torch.no_grad():
-                    convolve(x, source, own)
-                yield self._sites(target), self._sites(own)
-            y = convolve(x, source, target)
-            yield {"output": call.y}, {"output": y if call.residual is None else y + _exact(call.residual)}
-            if call.dy is not None:
-                dx, dw = torch.autograd.grad(y, [x, copy], _exact(call.dy))
-                total += torch.autograd.grad(laid_out, weight, dw, retain_graph=True)[0]
-                if call.x.requires_grad:
-                    ours = torch.zeros_like(dx) if call.dx is None else call.dx
-                    yield {"its input's gradient": ours}, {"its input's gradient": dx}
-        yield {"its weight's gradient": gradient.flatten(1)}, {"its weight's gradient": total.flatten(1)}
-
-    def _sites(self, level: Level) -> dict[str, torch.Tensor]:
-        sites = self.oracle.coords(torch.empty(0), level).double()
-        return {"output.coords": sites, "output.feats": sites}
-
-
-def _exact(values: torch.Tensor) -> torch.Tensor:
-    return values.detach().to("cpu", torch.float64, copy=True).requires_grad_()
+            inputs = [self.twins.input(x) for x in call.inputs]
+            result = self.twins.run(unit, unit.learned, None, inputs, call.output)
+            yield judge_layer(unit.name, "output", values_of(call.output), result.values, result.product, forward)
+            if OUTPUT not in call.gradients:
+                continue
+            if not call.gradients[OUTPUT].isfinite().all():  # a later layer is to blame
+                return
+            learning = {i: values_of(x) for i, x in enumerate(inputs) if has_values(x) and values_of(x).requires_grad}
+            *exact, of_weight = result.gradients(list(learning.values()), self.twins.exact(call.gradients[OUTPUT]))
+            total += of_weight
+            for place, wanted in zip(learning, exact):
+                ours = call.gradients.get(place, torch.zeros_like(wanted))
+                yield judge_layer(unit.name, "its input's gradient", ours, wanted, wanted, backward)
+        total, limits = total.flatten(1), replace(forward, gain=self.weight_gain)
+        yield judge_layer(unit.name, "its weight's gradient", gradient.flatten(1), total, total, limits)

@@ -32,14 +32,13 @@ from sparsebench.common.requests import (
 from sparsebench.common.specs import EngineSpec, NetworkSpec, Task
 from sparsebench.common.voxels import voxelise_batch
 from sparsebench.worker.checks import conformance, diagnosis, point_conformance, remembering
-from sparsebench.worker.checks.backward import check_layers
 from sparsebench.worker.checks.judge import Judge
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.model import checkpoint
 from sparsebench.worker.model.device import check_cuda
 from sparsebench.worker.model.network import DeviceFrame, start_engine, to_arrays
 from sparsebench.worker.model.plugins import build_backbone
-from sparsebench.worker.model.training import TrainingNetwork, bound
+from sparsebench.worker.model.training import bound
 from sparsebench.worker.probes import memory, parts, profile, tiles
 from sparsebench.worker.probes.burst import Burst
 from sparsebench.worker.process.imports import Imports
@@ -173,8 +172,7 @@ class Session:
         return diagnosis.explain(self.network, self.spec, self.uploaded[frame], self.tolerance)
 
     def check_layers(self, frame: int) -> LayerCheck:
-        assert isinstance(self.network, TrainingNetwork)
-        return check_layers(self.network, self.uploaded[frame])
+        return diagnosis.check_layers(self.network, self.spec, self.uploaded[frame])
 
     def sustain(self, points: list[list[str]], rate_hz: float, seconds: float) -> list[CheckedPass]:
         """From points on the host to outputs on the device, one frame per tick of the sensor."""
