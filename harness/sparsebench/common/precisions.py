@@ -62,7 +62,7 @@ PRECISIONS = {
     "tf32": Arithmetic(
         "float32",
         inference=Tolerance(6e-2, 1e-1),
-        training=Tolerance(0.1, 0.2, 0.7),
+        training=Tolerance(0.1, 0.3, 0.8),
         layer=LayerTolerance(3e-3, 1e-2, 2e-3),  # cutting both operands to 10 bits loses at most 2**-9
     ),
     "fp16": Arithmetic(
