@@ -177,7 +177,7 @@ def test_a_killed_run_resumes_with_the_same_labels(project, own_cache):
     flags = ["--input", "map.bin", "--tile", 6, "--halo", 1, "--engine", project.faulty("slow", amount=0.2)]
     first = segment(project, *flags, "--output", "first.npy")
     process = project.start("map", "tiny-unet", *flags, "--output", "second.npy")
-    while len(list(own_cache.glob("maps/*/0/*.json"))) < 4:
+    while len(list(own_cache.glob("maps/*/0/*/*.json"))) < 4:
         assert process.poll() is None
         time.sleep(0.02)
     process.kill()
