@@ -1,6 +1,6 @@
 # sparsebench run --target a100 --profile slurm
 # Copy this folder to your own profiles/ to add slurm_partition or slurm_account under default-resources.
-# gpu_model belongs under set-resources: as a default, it would give a GPU to jobs that use none.
+# For one model of GPU, uncomment the gpu_model lines. Every job that has one asks for GPUs, on any target.
 executor: slurm
 jobs: 8
 cores: 1024 # of all jobs together, so no limit in effect
@@ -17,6 +17,7 @@ default-resources:
   runtime: 120
 set-resources:
   # environment: {gpu_model: a100}
+  # reference: {gpu_model: a100}
   # One job measures all engines of a workload in turns, on one card of a node that it has to itself.
   measure:
     # gpu_model: a100

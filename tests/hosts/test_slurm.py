@@ -69,8 +69,7 @@ def test_a_login_node_needs_no_gpu_and_the_measuring_job_has_one(project, monkey
     assert done.returncode == 0, done.stderr
 
     assert re.search(r"OverSubscribe=NO.*TresPerJob=gres.gpu.a100.1", dict(jobs)["measure"])
-    assert re.search(r"TresPerJob=gres.gpu.a100.1", dict(jobs)["environment"])
-    assert "TresPerJob" not in dict(jobs)["reference"]
+    assert all(re.search(r"TresPerJob=gres.gpu.a100.1", facts) for _, facts in jobs)
     (record,) = project.records()
     assert (record.target, record.host.card) == ("a100", "GPU-first")
     assert record.cases[0].status == "unavailable"  # no kernel runs on a made-up card
