@@ -18,7 +18,7 @@ def test_a_slower_larger_leaking_candidate_is_a_regression_and_its_layer_is_name
         "    kept = []\n"
         "    def kernel_map(self, geometry, fine, coarse):\n"
         "        if geometry.kind == 'floor':\n"
-        "            time.sleep(0.2)\n"
+        "            time.sleep(0.05)\n"
         "            self.kept.append(np.ones(500_000, np.uint8))\n"
         "            np.ones(100_000_000, np.uint8)\n"
         "        return super().kernel_map(geometry, fine, coarse)\n",

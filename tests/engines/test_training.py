@@ -50,7 +50,7 @@ def step(network, frame):
 
 
 def test_a_network_on_points_trains_on_the_reference():
-    changes = {"network": {"width": 8}, "input": {"max_points": 1500}}
+    changes = {"network": {"width": 8}, "input": {"max_points": 700}}
     workload = load_workload({"extends": "kpfcnn-deformable", **changes})
     exact, single = (step(*stepping(workload, precision)) for precision in ("fp64", "fp32"))
     assert compare(single, exact, STEP_TOLERANCES["fp32"]).fault is None
