@@ -13,7 +13,7 @@ from sparsebench.common.requests import LayerCheck
 
 GROUPS = 127  # a prime, so that a number's remainder depends on all its bits
 SIGMAS = 5  # how sure it must be that a gain is not noise
-FITTED_VALUES = 2**19  # more would only cost time
+FITTED_VALUES = 2**21  # more would only cost time
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def judge_layer(
     typical = max(float(sizes.sum() / sizes.count_nonzero().clamp(min=1)), _smallest_row(ours))
     rel_l2 = math.sqrt(float(errors.sum()) / (typical * max(int(sizes.count_nonzero()), 1)))
     rows = (errors / sizes.clamp(min=typical)).sqrt()
-    worst_row, gain = float(rows.max()), _gain(ours, exact, product)
+    worst_row, gain = float(rows.max()), _gain(ours, exact, product, sizes.clamp(min=_smallest_row(ours)).sqrt())
     if rel_l2 <= limits.rel_l2 and worst_row <= limits.worst_row and abs(gain) <= limits.gain:
         return Finding(layer, Parity(rel_l2, worst_row), gain, limits)
     past = int((rows > limits.worst_row).sum())
@@ -83,16 +83,18 @@ def _smallest_row(rows: torch.Tensor) -> float:
     return rows.shape[1] * max(torch.finfo(rows.dtype).tiny, torch.finfo(torch.float32).tiny) ** 2
 
 
-def _gain(ours: torch.Tensor, exact: torch.Tensor, product: torch.Tensor) -> float:
+def _gain(ours: torch.Tensor, exact: torch.Tensor, product: torch.Tensor, lengths: torch.Tensor) -> float:
     """How far, beyond doubt, the product or the whole result is scaled from 1.
 
     Rounding averages out of a fitted gain, but only over different numbers: an empty region's cells all round alike.
-    So values are dealt into groups by their leading bits, and each group's gain is one vote.
+    So values are dealt into groups by their leading bits, and each group's gain is one vote. Rows are divided
+    by their `lengths`, or a few long ones would be all that is averaged.
     """
     step = -(-ours.numel() // FITTED_VALUES)
-    passed = exact[::step] != 0  # by the ReLU
-    ours, exact, product = (values[::step][passed] for values in (ours, exact, product))
-    groups, error = ((ours.float().view(torch.int32) >> 13) % GROUPS).long(), ours - exact
+    ours, exact, product, lengths = (values[::step] for values in (ours, exact, product, lengths[:, None]))
+    passed = exact != 0  # by the ReLU
+    groups = ((ours[passed].float().view(torch.int32) >> 13) % GROUPS).long()
+    error, exact, product = ((values / lengths)[passed] for values in (ours - exact, exact, product))
 
     def dot(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
         return first.new_zeros(GROUPS).index_add_(0, groups, first * second)
