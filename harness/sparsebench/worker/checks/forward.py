@@ -17,7 +17,7 @@ from sparsebench.common.specs import NetworkSpec
 from sparsebench.worker.checks.layer_errors import Finding, judge_layer
 from sparsebench.worker.checks.twins import Twins, WrongSites, intercepted, values_of
 from sparsebench.worker.geometry import Layer
-from sparsebench.worker.layers import Unit, units
+from sparsebench.worker.layers import Backbone, Unit, units
 from sparsebench.worker.model.network import DeviceFrame, Network, start_oracle
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.weights import load_weights
@@ -30,10 +30,15 @@ class Folded:
 
 
 def folded_weights(spec: NetworkSpec, dtype: torch.dtype) -> dict[str, Folded]:
-    """Each layer's, made anew on the host, and rounded as an engine gets them: that rounding is not the engine's."""
-    backbone, keeper = build_backbone(spec), start_oracle()
+    """Made anew on the host, since an engine may have changed its own."""
+    backbone = build_backbone(spec)
     load_weights(backbone, spec.weights)
-    found = {}
+    return fold(backbone, dtype)
+
+
+def fold(backbone: Backbone, dtype: torch.dtype) -> dict[str, Folded]:
+    """Each layer's weights, rounded as an engine gets them: that rounding is not the engine's. Uses the backbone up."""
+    keeper, found = start_oracle(), {}
 
     def keep(layer: Layer) -> None:
         found[layer.name] = Folded(layer.weight.detach(), layer.bias)
