@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from contextlib import nullcontext
-from typing import Any, ClassVar, ContextManager
+from typing import Any, Callable, ClassVar, ContextManager
 
 import torch
 
@@ -33,11 +33,13 @@ class Native(Adapter):
         self.kernels: Any = importlib.import_module(f"{__name__}.{self.kernels_for[device.type]}")
         self.fused |= {"bias", "residual", "relu"}
         self.widest = self.growth = 0  # the largest kernel, and the most that the layers can enlarge a grid by
+        self.searchers: dict[Geometry, Callable[[Sites, Sites], Any]] = {}
+        self.layers: list[Any] = []  # those that can be tuned
 
     def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> torch.Tensor:
         with self.map_work(new_map=False):
             sites = Sites.of(coords, level, margin=self.growth + 2 * self.widest)
-            keys, feats = self.kernels.sort_rows(sites.keys, feats)
+            keys, feats = self.kernels.sort_rows(sites, feats, level)
             level.state["sites"] = sites._replace(keys=keys)
             return feats
 
@@ -60,34 +62,42 @@ class Native(Adapter):
         self.growth += max(geometry.kernel) if geometry.kind == "dilating" else 0
         weight = layer.weight.flatten(2).permute(2, 1, 0)  # (tap, in, out)
         bias = weight.new_zeros(weight.shape[2]) if layer.bias is None else layer.bias
+        if geometry.pointwise:
+            multiply = self.kernels.pointwise(weight, bias, layer.relu, self.precision)
+            return lambda x, source, target, residual: multiply(x.contiguous(), _contiguous(residual))
         convolve = self.kernels.convolution(weight, bias, layer.relu, self.precision)
+        self.layers.append(convolve)
+        if geometry.kind != "transposed" and geometry not in self.searchers:
+            self.searchers[geometry] = self.kernels.searcher(geometry, self.device)
 
         def compute(x: torch.Tensor, source: Level, target: Level, residual: torch.Tensor | None) -> torch.Tensor:
             home = source if geometry.kind == "transposed" else target  # two coarse levels may share a fine one
             kernel_map = home.state.get(geometry)
             if kernel_map is None:
                 kernel_map = home.state[geometry] = self._kernel_map(geometry, source, target)
-            added = None if residual is None else residual.contiguous()
-            return convolve(x.contiguous(), kernel_map, len(target.state["sites"].keys), added)
+            return convolve(x.contiguous(), kernel_map, len(target.state["sites"].keys), _contiguous(residual))
 
         return compute
 
     def _kernel_map(self, geometry: Geometry, source: Level, target: Level) -> Any:
         sites: Sites = source.state["sites"]
-        if geometry.pointwise:
-            return self.kernels.identity(sites.keys)
         if geometry.kind == "transposed":
             with self.map_work(new_map=False):
-                return self.kernels.reverse(source.state[source.made_by], len(target.state["sites"].keys))
+                return self.kernels.reverse(source.state[source.made_by])
         with self.map_work():
             if geometry.kind != "subm":
-                target.state["sites"] = sites.after(geometry, source.shape, self.kernels.distinct)
-            queries = target.state["sites"].strided_keys(geometry.stride)
-            columns = sites.columns(geometry)
-            return self.kernels.search(sites.keys, queries, columns, geometry.kernel[-1], geometry.kind == "subm")
+                target.state["sites"] = sites.after(geometry, self.kernels.output_keys(sites, geometry, source.shape))
+            return self.searchers[geometry](sites, target.state["sites"])
+
+    def tune(self, run_pass: Callable[[], object]) -> bool:
+        return self.kernels.tune(self.layers, run_pass)
 
     def watch_maps(self, clock: MapClock) -> ContextManager[None]:
         return nullcontext()  # all of it is marked as map_work
 
     def effective_settings(self) -> dict[str, Any]:
         return self.kernels.describe()
+
+
+def _contiguous(residual: torch.Tensor | None) -> torch.Tensor | None:
+    return None if residual is None else residual.contiguous()

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from .cpu_maps import ONLY_PRANGE, KernelMap, distinct, identity, reverse, search, sort_rows
+from .cpu_maps import ONLY_PRANGE, KernelMap, identity, output_keys, reverse, searcher, sort_rows
 from .cpu_tile import CHOSEN, LANES, TILE_PAIRS, accumulate, drain, take_ticket
 
-__all__ = ["convolution", "describe", "distinct", "identity", "reverse", "search", "sort_rows"]
+__all__ = ["convolution", "describe", "output_keys", "pointwise", "reverse", "searcher", "sort_rows", "tune"]
 
 BLOCK_ROWS = 512
 CACHE_LINE = 64
@@ -25,6 +25,15 @@ NO_RESIDUAL = np.empty((0, 0), np.float32)
 
 def describe() -> dict[str, Any]:
     return {"instructions": CHOSEN, "numba": numba.__version__}
+
+
+def tune(layers: list[Any], run_pass: Callable[[], object]) -> bool:
+    return False  # a tile's shape follows from the processor's registers
+
+
+def pointwise(weight: torch.Tensor, bias: torch.Tensor, relu: bool, precision: str) -> Callable[..., torch.Tensor]:
+    convolve = convolution(weight, bias, relu, precision)
+    return lambda x, residual: convolve(x, identity(len(x)), len(x), residual)
 
 
 def convolution(weight: torch.Tensor, bias: torch.Tensor, relu: bool, precision: str) -> Callable[..., torch.Tensor]:

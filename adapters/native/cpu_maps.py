@@ -1,13 +1,19 @@
-"""Kernel maps on the CPU. A map lists each tap's pairs, in the order of both their rows."""
+"""Output sites and kernel maps on the CPU. A map lists each tap's pairs, in the order of both their rows."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+import itertools
+from typing import Any, Callable, NamedTuple
 
 import numba
 import numpy as np
 import torch
 from numba.core.cpu import ParallelOptions
+
+from sparsebench.worker.geometry import Geometry, Level
+
+from .sites import KEY_BITS, Sites, key_step
 
 # parallel=True would also wake the threads for every np.zeros and sum.
 ONLY_PRANGE = ParallelOptions(
@@ -15,6 +21,7 @@ ONLY_PRANGE = ParallelOptions(
 )
 DIGIT_BITS = 11
 NO_ROWS = np.empty(0, np.int32)
+NO_SITE = -(2**KEY_BITS)  # adding it makes any key negative
 
 
 class KernelMap(NamedTuple):
@@ -22,12 +29,40 @@ class KernelMap(NamedTuple):
     spans: np.ndarray  # for each tap: where its input rows start in `rows`, where its output rows do, and how many
 
 
-def sort_rows(keys: torch.Tensor, feats: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    ordered, rows = _radix_sort(keys.numpy().copy(), np.arange(len(keys), dtype=np.int32))
+def sort_rows(sites: Sites, feats: torch.Tensor, level: Level) -> tuple[torch.Tensor, torch.Tensor]:
+    ordered, rows = _radix_sort(sites.keys.numpy().copy(), np.arange(len(feats), dtype=np.int32))
     return torch.from_numpy(ordered), torch.from_numpy(feats.numpy().take(rows, axis=0))
 
 
-def distinct(runs: torch.Tensor) -> torch.Tensor:
+def output_keys(sites: Sites, geometry: Geometry, shape: Any) -> torch.Tensor:
+    """Of a floor or dilating layer."""
+    if geometry.kind == "floor":
+        halved = sites.mask(*(axis for axis, stride in enumerate(geometry.stride) if stride == 2))
+        lowest_bits = sites.step([stride - 1 for stride in geometry.stride])
+        keys = sites.keys + sites.step(sites.remainders(geometry))
+        return _distinct((keys & ~halved) | ((keys & (halved - lowest_bits)) >> 1))
+    keys = sites.keys
+    for axis in reversed(range(geometry.dims)):  # one at a time, so that repeats go before the next multiplies them
+        shift = sites.shifts[axis + 1]
+        moves = _moves(geometry, shape, axis, shift)
+        cells = (keys & sites.mask(axis)) >> shift
+        keys = _distinct(moves.gather(1, cells.expand(len(moves), -1)).add_(keys))
+    return keys
+
+
+@functools.lru_cache(maxsize=256)
+def _moves(geometry: Geometry, shape: tuple[int, ...], axis: int, shift: int) -> torch.Tensor:
+    """By tap and cell of the grid, the step to the output cell that reads it there. A tap keeps keys in order."""
+    kernel, stride, padding = geometry.kernel[axis], geometry.stride[axis], geometry.padding[axis]
+    cells = torch.arange(shape[axis])
+    corners = cells + padding - torch.arange(kernel)[:, None]
+    reached = corners // stride
+    valid = (corners % stride == 0) & (reached >= 0) & (reached < geometry.shape_after(shape)[axis])
+    return torch.where(valid, (reached - cells) * (1 << shift), NO_SITE)
+
+
+def _distinct(runs: torch.Tensor) -> torch.Tensor:
+    """Sorts, and drops repeated and negative keys. Of a matrix that it is given, each row is in order."""
     keys = runs.numpy()
     if keys.ndim == 1:
         keys = _radix_sort(keys, NO_ROWS)[0][None]
@@ -78,20 +113,45 @@ def _union(runs: np.ndarray) -> np.ndarray:
     return union
 
 
-def identity(keys: torch.Tensor) -> KernelMap:
-    return KernelMap(np.arange(len(keys), dtype=np.int32), np.array([[0, 0, len(keys)]]))
+def identity(sites: int) -> KernelMap:
+    return KernelMap(np.arange(sites, dtype=np.int32), np.array([[0, 0, sites]]))
 
 
-def reverse(kernel_map: KernelMap, sites: int) -> KernelMap:
+def reverse(kernel_map: KernelMap) -> KernelMap:
     return KernelMap(kernel_map.rows, kernel_map.spans.take([1, 0, 2], axis=1))
 
 
-def search(keys: torch.Tensor, queries: torch.Tensor, columns: list[int], run: int, symmetric: bool) -> KernelMap:
+def searcher(geometry: Geometry, device: torch.device) -> Callable[[Sites, Sites], KernelMap]:
+    return functools.partial(_kernel_map, geometry)
+
+
+def _kernel_map(geometry: Geometry, source: Sites, target: Sites) -> KernelMap:
+    columns, run, symmetric = _columns(source, geometry), geometry.kernel[-1], geometry.kind == "subm"
     searched = columns[: (len(columns) + 1) // 2] if symmetric else columns
-    rows, spans = _search(keys.numpy(), queries.numpy(), np.array(searched), run)
+    rows, spans = _search(source.keys.numpy(), _strided(target, geometry.stride).numpy(), np.array(searched), run)
     if symmetric:  # opposite taps have the same pairs, the other way round
         spans = np.concatenate([spans, spans[: len(columns) * run - len(spans)][::-1].take([1, 0, 2], axis=1)])
     return KernelMap(rows, spans)
+
+
+def _strided(sites: Sites, stride: tuple[int, ...]) -> torch.Tensor:
+    """The keys with each field multiplied by its axis's stride."""
+    keys = sites.keys
+    for factor in set(stride) - {1}:
+        axes = [axis for axis, own in enumerate(stride) if own == factor]
+        keys = keys.add(sites.keys & sites.mask(*axes), alpha=factor - 1)
+    return keys
+
+
+def _columns(sites: Sites, geometry: Geometry) -> list[int]:
+    """A column is a run of taps along the last axis. This is the step from a strided key to each one's first."""
+    start = sites.step(geometry.padding) + sites.step(sites.remainders(geometry))
+    return [step - start for step in _column_steps(geometry.kernel, sites.shifts)]
+
+
+@functools.lru_cache(maxsize=256)
+def _column_steps(kernel: tuple[int, ...], shifts: tuple[int, ...]) -> list[int]:
+    return [key_step(tap, shifts) for tap in itertools.product(*map(range, kernel[:-1]))]
 
 
 @numba.njit

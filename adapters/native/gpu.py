@@ -1,136 +1,128 @@
-"""The GPU kernels, in Triton. A kernel map is a table: for each tap and output row, the input row or -1."""
+"""Layers on the GPU: their weights, and which kernels they launch."""
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any, Callable
 
 import torch
 import triton
-import triton.language as tl
 
-SEARCH_ROWS = 256
+from sparsebench.worker.adapter import finish
+
+from .gpu_maps import TILE_ROWS, KernelMap, output_keys, reverse, searcher, sort_rows
+from .gpu_tile import convolution_kernel, join_kernel, round_kernel
+from .gpu_tuning import SMALLEST_SIDE, Choices, Shape, card_of, fastest, shapes_for
+
+__all__ = ["convolution", "describe", "output_keys", "pointwise", "reverse", "searcher", "sort_rows", "tune"]
+
+BLOCK = 1024  # elements for each program of an elementwise kernel
+MOST_PARTS = 8
+LEAST_PART = 512  # a part of a split reduction sums at least this many products, if all taps are live
 
 
 def describe() -> dict[str, Any]:
     return {"triton": triton.__version__}
 
 
-def sort_rows(keys: torch.Tensor, feats: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    keys, order = keys.sort()
-    return keys, feats.index_select(0, order)
+def pointwise(weight: torch.Tensor, bias: torch.Tensor, relu: bool, precision: str) -> Callable[..., torch.Tensor]:
+    matrix = _operand(weight[0].T, precision).T
 
-
-def distinct(keys: torch.Tensor) -> torch.Tensor:
-    keys = torch.cat([keys.clamp(min=-1).flatten(), keys.new_full((1,), -1)])
-    return keys.unique()[1:]  # a mask in place of the -1 would wait for the device a second time
-
-
-def identity(keys: torch.Tensor) -> torch.Tensor:
-    return torch.arange(len(keys), dtype=torch.int32, device=keys.device)[None]
-
-
-def reverse(table: torch.Tensor, sites: int) -> torch.Tensor:
-    rows = torch.arange(table.shape[1], dtype=torch.int32, device=table.device).expand_as(table)
-    # Column 0 takes the -1s.
-    return table.new_full((len(table), sites + 1), -1).scatter_(1, table.long() + 1, rows)[:, 1:]
-
-
-def search(keys: torch.Tensor, queries: torch.Tensor, columns: list[int], run: int, symmetric: bool) -> torch.Tensor:
-    table = torch.full((len(columns) * run, len(queries)), -1, dtype=torch.int32, device=keys.device)
-    searched = keys.new_tensor(columns[: (len(columns) + 1) // 2] if symmetric else columns)
-    if len(queries):
-        grid = (triton.cdiv(len(queries), SEARCH_ROWS), len(searched))
-        sizes = len(keys), len(queries), len(keys).bit_length(), len(table)
-        search_kernel[grid](table, keys, queries, searched, *sizes, RUN=run, SYMMETRIC=symmetric, ROWS=SEARCH_ROWS)
-    return table
-
-
-# Triton would compile again whenever a frame's size happens to be 1 or a multiple of 16.
-@triton.jit(do_not_specialize=["key_count", "query_count", "halvings"])
-def search_kernel(  # type: ignore[no-untyped-def]
-    table, keys, queries, columns, key_count, query_count, halvings, taps,
-    RUN: tl.constexpr, SYMMETRIC: tl.constexpr, ROWS: tl.constexpr,
-):  # fmt: skip
-    """One binary search for each column of taps. Neighbouring threads search neighbouring keys."""
-    column = tl.program_id(1)
-    out = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-    real = out < query_count
-    low = tl.load(queries + out, mask=real, other=0) + tl.load(columns + column)
-    below = tl.zeros((ROWS,), tl.int32)  # how many keys are less than `low`
-    for halving in range(halvings):
-        trial = below + (1 << (halvings - 1 - halving))
-        inside = trial <= key_count
-        below = tl.where(inside & (tl.load(keys + trial - 1, mask=inside, other=0) < low), trial, below)
-    for i in tl.static_range(RUN):
-        row = below + i
-        inside = real & (row < key_count)
-        step = tl.load(keys + row, mask=inside, other=0) - low
-        hit, tap = inside & (step < RUN), column * RUN + step
-        tl.store(table + tap * query_count + out, row, mask=hit)
-        if SYMMETRIC:  # opposite taps have the same pairs, the other way round
-            tl.store(table + (taps - 1 - tap) * query_count + row, out, mask=hit)
-
-
-def constants(weight: torch.Tensor, relu: bool, precision: str) -> dict[str, Any]:
-    """What a layer's kernel is compiled for. Tensor cores need tiles of at least 16 by 16."""
-    taps, in_channels, out_channels = weight.shape
-    depth = 64 if weight.element_size() == 2 else 32
-    return {
-        "TAPS": taps,
-        "IN": in_channels,
-        "OUT": out_channels,
-        "RELU": relu,
-        "PRECISION": "tf32" if precision == "tf32" else "ieee",
-        "ROWS": 64,
-        "DEPTH": _tile_side(in_channels, depth),
-        "WIDTH": _tile_side(out_channels, 2 * depth),
-    }
-
-
-def _tile_side(channels: int, most: int) -> int:
-    return min((side for side in (128, 64, 32, 16) if side <= most), key=lambda side: -channels % side)
-
-
-def convolution(weight: torch.Tensor, bias: torch.Tensor, relu: bool, precision: str) -> Callable[..., torch.Tensor]:
-    weight, fixed = weight.contiguous(), constants(weight, relu, precision)
-
-    def convolve(x: torch.Tensor, table: torch.Tensor, sites: int, residual: torch.Tensor | None) -> torch.Tensor:
-        y = x.new_empty((sites, fixed["OUT"]))
-        if sites:
-            grid = (triton.cdiv(sites, fixed["ROWS"]), triton.cdiv(fixed["OUT"], fixed["WIDTH"]))
-            arrays = y, x, weight, bias, y if residual is None else residual, table
-            convolution_kernel[grid](*arrays, table.stride(0), sites, RESIDUAL=residual is not None, **fixed)
+    def multiply(x: torch.Tensor, residual: torch.Tensor | None) -> torch.Tensor:
+        y = torch.addmm(bias, x, matrix)
+        finish(y, None, residual, relu)
         return y
 
-    return convolve
+    return multiply
 
 
-@triton.jit(do_not_specialize=["table_stride", "sites"])
-def convolution_kernel(  # type: ignore[no-untyped-def]
-    y, x, weight, bias, residual, table, table_stride, sites,
-    RESIDUAL: tl.constexpr, TAPS: tl.constexpr, IN: tl.constexpr, OUT: tl.constexpr, RELU: tl.constexpr,
-    PRECISION: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr, WIDTH: tl.constexpr,
-):  # fmt: skip
-    """Implicit GEMM: a tile of outputs stays in float32 registers while each tap's inputs are gathered into it."""
-    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    outs = tl.program_id(1) * WIDTH + tl.arange(0, WIDTH)
-    sums = tl.zeros((ROWS, WIDTH), tl.float32)
-    entries = table + rows
-    for tap in range(TAPS):
-        reads = tl.load(entries, mask=rows < sites, other=-1).to(tl.int64)
-        entries += table_stride
-        if tl.max(reads, axis=0) >= 0:  # sorted rows lie on the same surfaces, so they often all lack a tap
-            for start in range(0, IN, DEPTH):
-                ins = start + tl.arange(0, DEPTH)
-                wanted = (reads >= 0)[:, None] & (ins < IN)[None, :]
-                inputs = tl.load(x + reads[:, None] * IN + ins[None, :], mask=wanted, other=0.0)
-                wanted = (ins < IN)[:, None] & (outs < OUT)[None, :]
-                factors = tl.load(weight + (tap * IN + ins[:, None]) * OUT + outs[None, :], mask=wanted, other=0.0)
-                sums = tl.dot(inputs, factors, sums, input_precision=PRECISION)
-    places, real = rows[:, None] * OUT + outs[None, :], (rows < sites)[:, None] & (outs < OUT)[None, :]
-    sums += tl.load(bias + outs, mask=outs < OUT, other=0.0).to(tl.float32)[None, :]
-    if RESIDUAL:
-        sums += tl.load(residual + places, mask=real, other=0.0).to(tl.float32)
-    if RELU:
-        sums = tl.where(sums < 0, 0.0, sums)  # unlike a maximum, this keeps a NaN
-    tl.store(y + places, sums.to(y.dtype.element_ty), mask=real)
+def _operand(weight: torch.Tensor, precision: str) -> torch.Tensor:
+    weight = weight.clone(memory_format=torch.contiguous_format)
+    if precision == "tf32":
+        round_kernel[(-(-weight.numel() // BLOCK),)](weight, weight.numel(), BLOCK=BLOCK)
+    return weight
+
+
+class Convolution:
+    """Its tile shape is settled by its first frame or by `tune`. Later frames, whatever their size, compile nothing."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor, relu: bool, precision: str) -> None:
+        self.taps, self.in_channels, self.out_channels = weight.shape
+        self.thin = self.in_channels if self.in_channels < SMALLEST_SIDE else 0
+        if precision == "tf32" and not self.thin:  # tensor cores can transpose only 16-bit operands as they load them
+            self.weight = _operand(weight.transpose(1, 2), precision).transpose(1, 2)
+        else:
+            self.weight = _operand(weight, precision)
+        self.bias, self.least, self.precision = bias.float(), 0.0 if relu else -math.inf, precision
+        self.card = card_of(weight.device)
+        self.shapes = shapes_for(self.in_channels, self.out_channels, precision)
+        self.shape: Shape | None = None
+        self.tuning = False
+        nothing = weight.new_empty((0, self.out_channels))
+        self._join(nothing, self.bias, None, 0)  # compiles it now, since any frame may be the first to be split
+
+    def __call__(
+        self, x: torch.Tensor, kernel_map: KernelMap, sites: int, residual: torch.Tensor | None
+    ) -> torch.Tensor:
+        y = x.new_empty((sites, self.out_channels))
+        launch = functools.partial(self._launch, y, x, kernel_map, residual)
+        if self.shape is None or self.tuning:
+            self.shape = self._choose(launch, kernel_map.transposed, sites)
+        launch(self.shape)
+        return y
+
+    def _choose(self, launch: Callable[[Shape], None], transposed: bool, sites: int) -> Shape:
+        """Layers share a choice if they differ only in their number of sites, and that within a power of four."""
+        kind, size = "transposed" if transposed else "forward", 4 ** (sites.bit_length() // 2)
+        layer = f"{self.precision} {kind} {self.taps}x{self.in_channels}x{self.out_channels}, about {size} sites"
+        choices = Choices(self.card)
+        shape = choices.find(layer, self.shapes)
+        if shape is None and self.tuning:
+            shape = fastest(self.shapes, launch, self.weight.device)
+            choices.keep(layer, shape)
+        return shape or self.shapes[0]
+
+    def _parts(self, blocks: int) -> int:
+        """With fewer blocks than processors, the reduction is split until each processor has about two."""
+        if not 0 < blocks < self.card.processors:
+            return 1
+        return max(1, min(2 * self.card.processors // blocks, self.taps * self.in_channels // LEAST_PART, MOST_PARTS))
+
+    def _launch(
+        self, y: torch.Tensor, x: torch.Tensor, kernel_map: KernelMap, residual: torch.Tensor | None, shape: Shape
+    ) -> None:
+        rows, taps, transposed = kernel_map
+        blocks = rows.shape[0] * -(-self.out_channels // shape.width)
+        parts = 1 if transposed else self._parts(blocks)
+        partial = self.bias.new_empty((parts, *y.shape)) if parts > 1 else self.bias  # or any floats: it is not used
+        width = 1 << (shape.width.bit_length() - 1)
+        convolution_kernel[(blocks, self.taps if transposed else parts)](
+            y, partial, x, self.weight, self.bias, y if residual is None else residual, rows, taps,
+            self.in_channels, self.out_channels, *self.weight.stride()[1:],
+            y.shape[0], self.taps + 1, int(transposed), int(residual is not None), self.least,
+            PRECISION="tf32" if self.precision == "tf32" else "ieee", THIN=self.thin,
+            ROWS=TILE_ROWS, DEPTH=shape.depth, WIDTH=width, EXTRA=shape.width - width,
+            num_warps=shape.warps, num_stages=shape.stages, maxnreg=shape.registers,
+        )  # fmt: skip
+        if parts > 1:
+            self._join(y, partial, residual, parts)
+
+    def _join(self, y: torch.Tensor, partial: torch.Tensor, residual: torch.Tensor | None, parts: int) -> None:
+        arrays = y, partial, self.bias, y if residual is None else residual
+        sizes = self.out_channels, y.shape[0], parts
+        join_kernel[(-(-y.numel() // BLOCK),)](*arrays, *sizes, int(residual is not None), self.least, BLOCK=BLOCK)
+
+
+convolution = Convolution
+
+
+def tune(layers: list[Convolution], run_pass: Callable[[], object]) -> bool:
+    for layer in layers:
+        layer.tuning = True
+    try:
+        run_pass()
+    finally:
+        for layer in layers:
+            layer.tuning = False
+    return True

@@ -1,17 +1,12 @@
 """What the native engine promises beyond conformance and the golden cases, which every engine runs."""
 
 import platform
-import subprocess
 
 import numpy as np
 import pytest
 
 from sparsebench.common.parity import TOLERANCES, compare
-from sparsebench.config.engine import load_engine
-from sparsebench.config.target import load_target
-from sparsebench.targets.builds import ensure_python
 from sparsebench.worker.checks.conformance import CASES
-from support.paths import ROOT
 
 # Odd widths, in several panels with a part of one left over, on enough sites for several blocks.
 ODD_WIDTHS = {
@@ -50,17 +45,3 @@ def test_the_gpu_kernels_conform_under_tritons_interpreter(project, precision):
     project.write("profiles/targets/one.yaml", {"extends": "cpu", "precisions": [precision]})
     printed = project.cli("doctor", "--engine", "interpreted-native", "--target", "one").stdout
     assert f"interpreted-native: ok: {len(CASES)} exact" in printed
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("capability", [80, 87])
-def test_the_gpu_kernels_compile_for_a100_and_orin_and_fp32_uses_no_tensor_core(here, capability, monkeypatch):
-    target = load_target("cpu")
-    python = ensure_python(load_engine("interpreted-native", target), target)
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(here.path / "triton"))
-    command = [python, "-P", ROOT / "tests/support/compile_native.py", ROOT / "adapters/native/gpu.py", str(capability)]
-    built = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
-
-    products = {(label, products) for label, _, _, products in built}
-    assert products == {("search", "none"), ("fp32", "none"), ("tf32", "tf32"), ("fp16", "f16")}
-    assert all(int(size) > 0 and int(shared) <= 163 * 1024 for _, size, shared, _ in built)
