@@ -13,7 +13,7 @@ from sparsebench.run.oracle import network_spec
 CORNER = {"voxels": {"range": [6, -1.2, -5, 8.4, 1.2, 3]}, "input": {"usual_voxels": None}}
 SMALL = {
     "minkunet34": {"input": {"max_points": 100}, "network": {"widths": [16] * 8, "blocks": [1] * 8}},
-    "centerpoint": CORNER,
+    "voxelnext": CORNER,
     "pillarnet18": CORNER,
 }
 PRODUCTS = {"fp32": [], "tf32": ["tf32"], "fp16": ["f16"]}

@@ -80,8 +80,9 @@ def flatten_and_sum(name: str, tensors: Sequence[SparseTensor]) -> SparseTensor:
     placed = []
     for tensor in tensors:
         coords = tensor.coords
-        scale = coords.new_tensor([own // base for own, base in zip(tensor.level.stride[1:], stride)])
-        placed.append(torch.cat([coords[:, :1], coords[:, 2:] * scale], dim=1))
+        scales = [own // base for own, base in zip(tensor.level.stride[1:], stride)]  # a tensor of them would wait
+        cells = [column * scale for column, scale in zip(coords.T[2:], scales)]
+        placed.append(torch.stack([coords[:, 0], *cells], dim=1))
     coords, rows = distinct_sites(torch.cat(placed), shape)
     feats = torch.cat([tensor.feats for tensor in tensors])
     summed = feats.new_zeros((len(coords), feats.shape[1])).index_add_(0, rows, feats)
