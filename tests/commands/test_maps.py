@@ -101,6 +101,15 @@ def test_a_wrong_engine_gets_no_speed_and_writes_no_labels(project):
     assert not (project.path / "labels.npy").exists()
 
 
+GAINING = """
+from .reference import Reference
+
+
+class Gaining(Reference):
+    def convolution(self, layer):
+        convolve = super().convolution(layer)
+        return (lambda *arguments: convolve(*arguments) * 1.005) if layer.name == "middle" else convolve
+"""
 FITFUL = """
 from .reference import Reference
 
@@ -286,3 +295,13 @@ def test_labels_from_untrained_weights_say_so_wherever_they_go(labelled):
     project, done = labelled
     for text in (done.stdout, done.stderr, *PlyData.read(project.path / "labels.ply").comments[-1:]):
         assert "the labels mean nothing" in text
+
+
+@pytest.mark.slow
+def test_in_fp16_a_small_gain_in_one_layer_costs_a_map_its_labels(project):
+    terrain(1500).tofile(project.path / "map.bin")
+    project.write("adapters/gaining.py", GAINING)
+    project.write("envs/gaining.yaml", {"adapter": "gaining"})
+    flags = ["--input", "map.bin", "--precision", "fp16", "--engine"]
+    assert segment(project, *flags, "reference").cases[0].status == "ok"
+    assert "layer middle is the first to diverge" in segment(project, *flags, "gaining", code=1).cases[0].reason

@@ -41,7 +41,7 @@ def site_packages(python):
 def test_upgrading_in_the_users_interpreter_leads_to_a_new_measurement(project):
     venv.create(project.path / "my env", symlinks=True)
     python = project.path / "my env" / "bin" / "python"
-    (site_packages(python) / "torch.pth").write_text(str(site_packages(oracle_python())))
+    (site_packages(python) / "torch.pth").write_text((site_packages(oracle_python()) / "shared-torch.pth").read_text())
     project.write("envs/toy.yaml", {"adapter": "reference", "package": "toy-engine", "python": "my env"})
 
     def install(version):
@@ -169,3 +169,10 @@ def test_doctor_passes_an_engine_only_if_a_kernel_of_it_ran(project):
     )
     project.write("envs/unwilling.yaml", {"adapter": "unwilling"})
     assert "unwilling: FAILED" in project.cli("doctor", "--engine", "unwilling", code=1).stdout
+
+
+def test_an_interpreter_without_numpy_is_unavailable_and_has_not_crashed(project):
+    venv.create(project.path / "bare", symlinks=True)
+    project.write("envs/bare.yaml", {"adapter": "reference", "python": "bare"})
+    printed = project.cli("doctor", "--engine", "bare", code=1).stdout
+    assert "bare: unavailable: ModuleNotFoundError: No module named 'numpy'" in printed

@@ -47,7 +47,7 @@ def one_pass(name: str, engine: str, request: Request, check: bool) -> Inference
     (file,) = request.scan
     frame = frame_from_arrays(Path(file), workload) if file.endswith(".npz") else frame_from_scan(workload)
     with connection.held(exclusive=False):
-        done = infer(workload, frame, setup)
+        done = infer(workload, frame, setup, check)
         if not check:
             return done
         return replace(done, against_oracle=check_with_oracle(workload, frame, done.outputs, setup.precision))
@@ -119,7 +119,7 @@ def _checked_frame(arrays: dict[str, np.ndarray], workload: Workload) -> Frame:
     return Frame(coords.astype(np.int32), feats.astype(np.float32), shape)
 
 
-def infer(workload: Workload, frame: Frame, setup: Setup) -> Inference:
+def infer(workload: Workload, frame: Frame, setup: Setup, check: bool = False) -> Inference:
     network = network_spec(workload, weights_digest(workload), from_points=frame.point_rows is not None)
     with open_worker(setup, workload.plugin) as worker:
         sizes, (_, outputs) = worker.load(network), worker.exchange(frame, worker.ask.infer)
@@ -128,6 +128,8 @@ def infer(workload: Workload, frame: Frame, setup: Setup) -> Inference:
             if again.fault:
                 advice = f"two passes on {setup.threads} threads differ; use --threads 1"
                 raise EngineFailed("mismatch", f"{advice}. {again.detail}")
+        if check:
+            worker.check_layers(frame, setup.precision)
     return Inference(workload, frame, setup, outputs, sizes)
 
 

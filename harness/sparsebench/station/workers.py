@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from sparsebench.common.channel import Proxy
-from sparsebench.common.errors import EngineFailed
+from sparsebench.common.errors import EngineFailed, Unavailable
 from sparsebench.common.requests import Requests, Versions
 from sparsebench.common.specs import NetworkSpec, WorkerSpec
 from sparsebench.station.child import Child, last_words
@@ -53,6 +53,8 @@ class Worker(Child):
         ending = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         if (code == -signal.SIGKILL and _oom_kills() > self._oom_kills) or "bad_alloc" in log:
             return EngineFailed("out_of_memory", f"the process ran out of memory during {request}")
+        if request == "start" and (missing := re.search(r"^(ModuleNotFound|Import)Error: .*", log, re.M)):
+            return Unavailable(missing[0])  # of numpy, which a worker needs before it can answer
         fatal = log.partition("Fatal Python error")[2].strip(": ").splitlines()[:5]  # faulthandler's innermost frames
         said = last_words(fatal or log.strip().splitlines()[-3:])
         reason = f"the process {ending} during {request}"

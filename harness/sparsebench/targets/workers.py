@@ -13,10 +13,10 @@ import numpy as np
 
 from sparsebench.cache.staging import stage
 from sparsebench.common.channel import Proxy
-from sparsebench.common.errors import InputError, Unavailable
+from sparsebench.common.errors import EngineFailed, InputError, Unavailable
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
-from sparsebench.common.precisions import EXACT
+from sparsebench.common.precisions import EXACT, PRECISIONS
 from sparsebench.common.requests import Requests, Sizes
 from sparsebench.common.specs import ORACLE, EngineSpec, NetworkSpec, WorkerSpec
 from sparsebench.config.engine import Engine, load_engine
@@ -59,6 +59,17 @@ class OpenWorker:
 
     def loaded_code(self, by_plugins: bool = False) -> dict[str, str]:
         return self.connection.station.loaded_code(self.number, by_plugins)
+
+    def check_layers(self, frame: Frame, precision: str) -> None:
+        """Each layer alone, where the whole network's tolerance could hide a fault. Raises EngineFailed on one."""
+        if not PRECISIONS[precision].hides_faults:
+            return
+        with self.connection.scratch() as folder:
+            frame.save(folder / "frame.npz")
+            self.ask.open_frames([self.connection.ship(folder / "frame.npz")], [], None)
+        found = self.ask.check_layers(0)
+        if found.layer:
+            raise EngineFailed("mismatch", f"layer {found.layer} is the first to diverge. {found.parity.detail}")
 
     def exchange(self, frame: Frame, request: Callable[[str, str], Answer]) -> tuple[Answer, dict[str, np.ndarray]]:
         """Make a request that reads the frame from one file and writes arrays to another."""

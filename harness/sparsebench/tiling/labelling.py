@@ -78,6 +78,8 @@ class Labelling:
             said = time.monotonic()
             for done, tile in enumerate(pending, case.resumed_tiles + 1):
                 try:
+                    if tile == next(iter(order)):  # the fullest
+                        segment.worker.check_layers(self.frame(tile)[1], segment.precision)
                     self._tile(segment, tile, tile in checked, paths[tile])
                 except EngineFailed as failure:
                     raise EngineFailed(failure.status, f"tile {tile}: {failure.reason}") from None

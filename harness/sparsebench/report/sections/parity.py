@@ -44,8 +44,8 @@ def parity(study: Study) -> Section:
             "Training steps",
             _steps(study),
             "A step is a forward pass on batch statistics, a loss and a backward pass, without an optimiser. Every "
-            "timed step's gradients are checked, loosely, since rounding switches ReLUs. In one more step each sparse "
-            "convolution is checked alone, both ways, to the tolerances of inference.",
+            "timed step's gradients are checked, loosely, since rounding switches ReLUs. In one more step each "
+            "layer is checked alone, both ways, to the tolerances of inference.",
         ),
         table("Errors and tolerances", _errors(study), folded=True),
     )
@@ -77,6 +77,8 @@ def _errors(study: Study) -> Iterator[Row]:
                 "Between two passes": cell(one.case.self_rel_l2, ".1e"),
                 "Worst row": cell(facts.worst_row, ".1e"),
                 "Row limit": cell(facts.worst_row_limit, ".1e"),
+                "Worst layer alone": cell(one.case.layer_rel_l2, ".1e"),
+                "A layer's gain, from 1": cell(one.case.layer_gain, ".1e"),
                 "First to diverge": found.layer if found else None,
                 "Differs from itself": {True: "yes", False: "no", None: None}[found.unstable] if found else None,
                 "Detail": found.detail if found else None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import zlib
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +14,12 @@ from torch.nn import functional
 
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import TOLERANCES, compare
+from sparsebench.common.precisions import PRECISIONS
 from sparsebench.common.requests import Conformance
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.worker.adapter import Adapter
-from sparsebench.worker.checks import remembering
+from sparsebench.worker.checks import forward, remembering
+from sparsebench.worker.checks.layer_errors import verdict
 from sparsebench.worker.geometry import Geometry, dilating, floor, subm, transposed
 from sparsebench.worker.layers import Backbone, SparseConv
 from sparsebench.worker.model.network import Network, to_arrays
@@ -114,7 +117,13 @@ def check(name: str, adapter: Adapter, seed: int = 0) -> Conformance:
     seed_weights(chain)
     samples = [_dense(chain, case, frame, sample) for sample in range(case.batch)]
     expected = {key: np.concatenate([sample[key] for sample in samples]) for key in samples[0]}
-    return checked_pass(name, Network(chain, adapter), frame, expected, VOXELS if case.after_others else None)
+    weights, network = forward.fold(copy.deepcopy(chain), adapter.dtype), Network(chain, adapter)
+    found = checked_pass(name, network, frame, expected, VOXELS if case.after_others else None)
+    if found.verdict == "exact" and PRECISIONS[adapter.precision].hides_faults:
+        alone = verdict(forward.findings(network, network.upload(frame), weights, torch.device("cpu")))
+        if alone.layer:
+            return Conformance(name, "wrong", f"{alone.layer}: {alone.parity.detail}")
+    return found
 
 
 def checked_pass(
