@@ -71,9 +71,12 @@ def frame_from_scan(workload: Workload) -> Frame:
             f"--input names {source.available} scans, and one pass takes one (or its sweeps, with --poses)"
         )
     points, voxels = voxelise_sample(source.samples[0], workload)
-    outside = [f"{voxels.outside:,} of {len(points.xyz):,} points are outside the range"] * bool(voxels.outside)
-    capped = [f"{voxels.capped:,} voxels are beyond the workload's cap"] * bool(voxels.capped)
-    for note in points.notes + outside + capped + density_notes(workload, len(voxels.frame.coords)):
+    notes = list(points.notes)
+    if voxels.outside:
+        notes.append(f"{voxels.outside:,} of {len(points.xyz):,} points are outside the range")
+    if voxels.capped:
+        notes.append(f"{voxels.capped:,} voxels are beyond the workload's cap")
+    for note in notes + density_notes(workload, len(voxels.frame.coords)):
         terminal.say(f"note: {note}")
     return voxels.frame
 
