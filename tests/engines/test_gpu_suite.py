@@ -26,7 +26,7 @@ def test_its_networks_are_the_workloads():
     for case, (name, _) in CASES.items():
         workload = load_workload(name)
         wanted[case] = {"backbone": workload.backbone, "options": workload.network, "voxels": asdict(workload.voxels)}
-        wanted[case] |= {"workload": name, "simulate": workload.input.simulate}
+        wanted[case] |= {"workload": workload.name, "simulate": workload.input.simulate}
     text = "{\n" + ",\n".join(f"{json.dumps(case)}: {json.dumps(task)}" for case, task in wanted.items()) + "\n}\n"
     assert (ROOT / "tests/gpu/networks.json").read_text() == text, f"write this to tests/gpu/networks.json:\n{text}"
 

@@ -121,7 +121,8 @@ def test_an_idle_worker_sleeps(here):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a race needs two cores")
 def test_spconvs_race_on_two_threads_is_a_mismatch_without_a_speed(project):
     racing = {"extends": "layer", "voxels": {"size": 0.2, "features": 16}}
-    suite = {"extends": "brief", "workloads": [racing], "frames": 1, "schedule": {"process_s": 3}}
+    # The race needs both cores at once, which a busy machine seldom gives. The run ends at the first wrong pass.
+    suite = {"extends": "brief", "workloads": [racing], "frames": 1, "schedule": {"process_s": 60}}
     project.write("workloads/suites/race.yaml", suite)
     project.measure(["spconv"], suite="race", threads=2)
     (row,) = project.rows()
