@@ -3,28 +3,21 @@
 import re
 import shutil
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from sparsebench.common.errors import InputError
-from sparsebench.config.target import load_target
 from sparsebench.station import machine
 from sparsebench.station.devices.sensors import PERIOD_S, Reading, mean_power_w
-from sparsebench.station.service import Station
-from sparsebench.targets.connection import station_spec
 from support.made_up_devices import Gpu, Nvml, jetson
+from support.stations import station
 
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "ROOT", tmp_path / "root")
     return tmp_path / "root"
-
-
-def station(target, **changes):
-    return Station(replace(station_spec(load_target(target)), **changes), print)
 
 
 def averaged(update_s, phase):

@@ -9,24 +9,18 @@ import pytest
 
 from sparsebench.common.errors import InputError
 from sparsebench.config.request import Request
-from sparsebench.config.target import load_target
 from sparsebench.run.plan import make_plan
 from sparsebench.station import machine
 from sparsebench.station.devices.sensors import Reading, mean_power_w
-from sparsebench.station.service import Station
-from sparsebench.targets.connection import station_spec
 from sparsebench.targets.environments import ensure_stack
 from support.made_up_devices import A100, NO_PERMISSION, NOT_SUPPORTED, Gpu, Nvml, jetson
+from support.stations import station
 
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "ROOT", tmp_path / "root")
     return tmp_path / "root"
-
-
-def station(target, **changes):
-    return Station(replace(station_spec(load_target(target)), **changes), print)
 
 
 def host(target, **changes):
