@@ -22,15 +22,16 @@ class Reference(PointAdapter):
     offers: ClassVar = ("voxels", "points")
     trains_on: ClassVar = ("cpu", "cuda")
     precisions: ClassVar = {
-        "cpu": ("fp64", "fp32", "fp16", "bf16"),
-        "cuda": ("fp64", "fp32", "tf32", "fp16", "bf16"),
+        "cpu": ("fp64", "fp32", "fp16", "bf16", "int8"),
+        "cuda": ("fp64", "fp32", "tf32", "fp16", "bf16", "int8"),
     }
 
     def convolution(self, layer: Layer) -> Convolve:
         geometry = layer.geometry
-        weights = self.parameter(layer.weight.flatten(2).permute(2, 1, 0).contiguous())  # (tap, in, out)
+        weight = layer.weight if layer.int8 is None else layer.int8.weight.double()  # in which its sums are exact
+        weights = self.parameter(weight.flatten(2).permute(2, 1, 0).contiguous())  # (tap, in, out)
         if geometry.pointwise:
-            return lambda x, source, target: x @ weights[0]
+            return lambda x, source, target: x.to(weights.dtype) @ weights[0]
 
         def convolve(x: torch.Tensor, source: Level, target: Level) -> torch.Tensor:
             backwards = geometry.kind == "transposed"
@@ -38,6 +39,7 @@ class Reference(PointAdapter):
             key = (geometry.kernel, geometry.stride, geometry.padding, fine is coarse)
             if key not in coarse.state:
                 coarse.state[key] = self.kernel_map(geometry, fine, coarse)
+            x = x.to(weights.dtype)
             y = x.new_zeros((len(target.state["sites"]), weights.shape[2]))
             for weight, pairs in zip(weights, coarse.state[key]):
                 reads, writes = reversed(pairs) if backwards else pairs

@@ -77,6 +77,14 @@ PRECISIONS = {
         training=None,
         layer=LayerTolerance(2e-2, 6e-2, 2e-3),
     ),
+    # Its wide layers are fp32. Each pass is held against one of the engine's own whose layers were all checked.
+    "int8": Arithmetic(
+        "float32",
+        inference=Tolerance(1e-4, 1e-3),
+        training=None,
+        layer=LayerTolerance(1e-4, 1e-3, 1e-4),
+    ),
 }
+INT8 = "int8"
 EXACT = "fp64"  # the oracle's
 MEASURED = [name for name in PRECISIONS if name != EXACT]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from sparsebench.common.calibration import Calibration
 from sparsebench.common.records import Case, JobFacts
 from sparsebench.common.schedule import Schedule, Thresholds
 from sparsebench.common.voxels import VoxelSpec
@@ -35,6 +36,7 @@ class NetworkSpec:
     weights: str | None = None  # arrays in our own layout; None for seeded weights
     from_points: bool = True  # False skips the backbone's point encoder
     training: bool = False  # a pass is a training step
+    int8: Calibration | None = None  # needed in int8, and ignored in any other precision
 
 
 @dataclass(frozen=True)

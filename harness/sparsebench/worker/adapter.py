@@ -9,16 +9,18 @@ from typing import Any, Callable, ClassVar, ContextManager, Optional
 
 import torch
 
+from sparsebench.common.calibration import Calibration
 from sparsebench.common.errors import InputError, Unsupported
-from sparsebench.common.precisions import PRECISIONS
+from sparsebench.common.precisions import INT8, PRECISIONS
 from sparsebench.worker.clocks import MapClock
-from sparsebench.worker.geometry import Layer, Level
+from sparsebench.worker.geometry import DenseLayer, Layer, Level
+from sparsebench.worker.quantisation import Int8, Scale, dequantise, quantise
 
 Convolve = Callable[[Any, Level, Level], Any]
 """(engine tensor, its level, the output's level) -> a new engine tensor."""
 
 Compute = Callable[[Any, Level, Level, Optional[torch.Tensor]], Any]
-"""As Convolve, with the residual's features."""
+"""As Convolve, with the residual's features. In an int8 layer, `Layer.int8` says which of the three are integers."""
 
 
 class Adapter(ABC):
@@ -45,6 +47,12 @@ class Adapter(ABC):
 
     why_not_training: ClassVar[str] = "its adapter declares no backward pass there (see `trains_on`)"
 
+    why_not_int8: ClassVar[dict[str, str]] = {}
+    """By kind of device, where there is more to say than that the engine lacks it."""
+
+    calibration: Calibration | None = None
+    """Set by the harness before it binds a network in int8. An adapter needs only `Layer.int8`."""
+
     tuning_folder: Path
     """Set before `tune` is called. All processes of this engine in one job share it, and the first finds it empty."""
 
@@ -55,6 +63,8 @@ class Adapter(ABC):
             raise InputError(f"settings.{unknown[0]}: this adapter has no such setting (it has: {known})")
         offered = self.precisions.get(device.type, ())
         if precision not in offered:
+            if precision == INT8 and device.type in self.why_not_int8:
+                raise Unsupported(self.why_not_int8[device.type])
             others = f"only in {', '.join(offered)}" if offered else "nor in any other precision"
             raise Unsupported(f"the engine does not compute in {precision} on {device.type}, {others}")
         self.device = device
@@ -64,6 +74,7 @@ class Adapter(ABC):
         self.clock: MapClock | None = None  # set only during the pass that times kernel maps
         self.composed: set[str] = set()  # layers built from parts, because the engine has none
         self.fused: set[str] = set()  # of "bias", "residual" and "relu", those done in the engine's kernels
+        self.dense_layers: set[str] = set()  # those that `dense_convolution` took over from torch
         self.copies: list[tuple[torch.nn.Parameter, torch.Tensor]] = []  # in training, and what each was made from
 
     @abstractmethod
@@ -76,7 +87,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def feats(self, x: Any) -> torch.Tensor:
-        """The engine's own feature matrix, not a copy."""
+        """The engine's own feature matrix, not a copy. In int8 it may hold integers."""
 
     @abstractmethod
     def with_feats(self, x: Any, feats: torch.Tensor) -> Any:
@@ -84,11 +95,13 @@ class Adapter(ABC):
 
     @abstractmethod
     def convolution(self, layer: Layer) -> Convolve:
-        """The layer's convolution alone, without bias or ReLU."""
+        """The layer's convolution alone, without bias or ReLU. That of an int8 layer gives its sums, in any type."""
 
     def unit(self, layer: Layer) -> Compute:
         """Convolution, bias, residual and ReLU. Override it to fuse them, and note that in `fused`."""
         convolve, feats_of, bias, relu = self.convolution(layer), self.feats, layer.bias, layer.relu
+        if layer.int8 is not None:
+            return self._int8_unit(layer, layer.int8, convolve)
 
         def compute(x: Any, source: Level, target: Level, residual: torch.Tensor | None) -> Any:
             y = convolve(x, source, target)
@@ -96,6 +109,30 @@ class Adapter(ABC):
             return y
 
         return compute
+
+    def _int8_unit(self, layer: Layer, int8: Int8, convolve: Convolve) -> Compute:
+        multipliers = int8.multipliers
+
+        def compute(x: Any, source: Level, target: Level, residual: torch.Tensor | None) -> Any:
+            sums = convolve(x, source, target)
+            if residual is not None and int8.residual is not None:
+                residual = dequantise(residual, int8.residual)
+            y = self.feats(sums).float() * multipliers
+            finish(y, layer.bias, residual, layer.relu)
+            return self.with_feats(sums, y if int8.output is None else self.quantise(y, int8.output))
+
+        return compute
+
+    def quantise(self, values: torch.Tensor, scale: Scale) -> torch.Tensor:
+        """A wide matrix on its way into an int8 layer. A faster kernel must give the same integers."""
+        return quantise(values, scale)
+
+    def dense_convolution(self, layer: DenseLayer) -> Callable[[torch.Tensor], torch.Tensor] | None:
+        """The whole layer, with bias and ReLU, on (batch, channels, height, width) of any strides.
+
+        None leaves it to torch, which in int8 multiplies the same integers in fp32.
+        """
+        return None
 
     def parameter(self, laid_out: torch.Tensor) -> torch.nn.Parameter:
         """For the engine's module, from a layer's weight in the engine's layout. A step's backward pass ends here."""

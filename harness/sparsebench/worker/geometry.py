@@ -9,6 +9,7 @@ from typing import Any, Literal, Sequence
 import torch
 
 from sparsebench.common.errors import InputError
+from sparsebench.worker.quantisation import Int8
 
 Kind = Literal["subm", "dilating", "floor", "transposed"]
 
@@ -103,6 +104,21 @@ class Layer:
     weight: torch.Tensor  # (out, in, *kernel), kernel axes in the order of the coordinate columns
     bias: torch.Tensor | None
     relu: bool
+    int8: Int8 | None = None  # what an int8 layer computes with, in place of `weight`
+
+
+@dataclass(frozen=True)
+class DenseLayer:
+    """An ordinary 2D convolution as an adapter receives it. In int8 too, its input and output hold real values."""
+
+    name: str
+    weight: torch.Tensor  # (out, in, height, width), also if it is transposed
+    bias: torch.Tensor | None
+    relu: bool
+    stride: int
+    padding: int
+    transposed: bool = False  # then its kernel equals its stride, and it has no padding
+    int8: Int8 | None = None
 
 
 @dataclass(eq=False)

@@ -10,9 +10,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from sparsebench.common.precisions import INT8
 from sparsebench.worker.adapter import Adapter, Compute
-from sparsebench.worker.geometry import Geometry, Layer, subm
+from sparsebench.worker.geometry import DenseLayer, Geometry, Layer, subm
 from sparsebench.worker.naming import Naming
+from sparsebench.worker.quantisation import Int8, quantise
 from sparsebench.worker.tensor import SparseTensor
 
 BAND_ROWS = 16
@@ -32,6 +34,7 @@ class Unit(nn.Module):
     sparse: ClassVar[bool] = False  # whether checkpoints hold its weight in a sparse engine's layout
     seed_gain, seed_bias = 1.0, 0.0  # the scale of its seeded weights, and the middle of its seeded bias
     learns = False  # set for a training step, which keeps the weight as `learned` and asks for its gradient
+    int8: Int8 | None = None  # once it is bound, if it is an int8 layer
     learned: torch.Tensor
     layer_weight: torch.Tensor
     layer_bias: torch.Tensor | None
@@ -62,6 +65,13 @@ class Unit(nn.Module):
     def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         vars(self).update(layer_weight=weight, layer_bias=bias)  # or torch would register a parameter a second time
 
+    def _quantised(self, adapter: Adapter, weight: torch.Tensor) -> Int8 | None:
+        if adapter.precision != INT8:
+            return None
+        assert adapter.calibration is not None, "a network in int8 must be calibrated first"
+        scales = adapter.calibration.layers.get(self.name)
+        return None if scales is None else Int8.of(weight, scales)
+
 
 class SparseConv(Unit):
     """A sparse convolution, then its norm, the residual if one is given, and ReLU."""
@@ -85,15 +95,55 @@ class SparseConv(Unit):
     def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         if weight.requires_grad:  # even as a part of another unit's
             self.learned = weight
-        self.compute = adapter.unit(Layer(self.name, self.geometry, weight, bias, self.relu))
+        self.int8 = self._quantised(adapter, weight)
+        self.compute = adapter.unit(Layer(self.name, self.geometry, weight, bias, self.relu, self.int8))
 
     def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
         target = x.level.after(self.name, self.geometry)
-        added = None if residual is None else residual.feats_on(target)
-        return SparseTensor(self.compute(x.data, x.level, target, added), target, x.within)
+        int8 = self.int8
+        added = None if residual is None else residual.feats_on(target, int8 and int8.residual)
+        y = self.compute(x.data_at(int8 and int8.input), x.level, target, added)
+        return SparseTensor(y, target, x.within, int8 and int8.output)
 
 
-class DenseConv(Unit):
+class DenseUnit(Unit):
+    """An ordinary 2D convolution. torch computes it, unless the engine has a kernel of its own."""
+
+    transposed: ClassVar[bool] = False
+    stride: int
+    padding = 0
+    compute: Callable[[torch.Tensor], torch.Tensor] | None
+
+    def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        self.int8 = self._quantised(adapter, weight)
+        layer = DenseLayer(self.name, weight, bias, self.relu, self.stride, self.padding, self.transposed, self.int8)
+        self.compute = None if weight.requires_grad else adapter.dense_convolution(layer)
+        if self.compute is not None:
+            adapter.dense_layers.add(self.name)
+            weight = weight.new_empty(0)
+        elif self.int8 is not None:
+            weight = self.int8.weight.to(weight)
+        if self.transposed and self.compute is None:
+            weight = adapter.parameter(weight.transpose(0, 1).contiguous())
+        super()._bind(adapter, weight, bias)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.compute is not None:
+            return self.compute(x)
+        if self.int8 is None:
+            y = self._convolve(x, self.layer_bias)
+        else:
+            y = self._convolve(quantise(x, self.int8.input).to(x.dtype), None)
+            y *= self.int8.multipliers[:, None, None]
+            if self.layer_bias is not None:
+                y += self.layer_bias[:, None, None]
+        return y.relu_() if self.relu else y
+
+    def _convolve(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        raise NotImplementedError
+
+
+class DenseConv(DenseUnit):
     """An ordinary 2D convolution, padded to keep the grid at stride 1."""
 
     def __init__(
@@ -110,34 +160,30 @@ class DenseConv(Unit):
         super().__init__(name, (out_channels, in_channels, kernel, kernel), norm, bias, relu)
         self.stride, self.padding = stride, kernel // 2
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def _convolve(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         if x.dtype == torch.float64:
-            y = self._in_bands(x)
-        else:
-            y = functional.conv2d(x, self.layer_weight, self.layer_bias, self.stride, self.padding)
-        return y.relu_() if self.relu else y
+            return self._in_bands(x, bias)
+        return functional.conv2d(x, self.layer_weight, bias, self.stride, self.padding)
 
-    def _in_bands(self, x: torch.Tensor) -> torch.Tensor:
+    def _in_bands(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         """In float64 torch unfolds its whole input, which for a long-range grid takes tens of gigabytes."""
         x, step = functional.pad(x, (self.padding,) * 4), BAND_ROWS * self.stride
         tops = range(0, x.shape[2] - self.kernel[0] + 1, step)
         bands = (x[:, :, top : top + step - self.stride + self.kernel[0]] for top in tops)
-        return torch.cat([functional.conv2d(one, self.layer_weight, self.layer_bias, self.stride) for one in bands], 2)
+        return torch.cat([functional.conv2d(one, self.layer_weight, bias, self.stride) for one in bands], 2)
 
 
-class DenseUp(Unit):
+class DenseUp(DenseUnit):
     """An ordinary 2D transposed convolution whose kernel equals its stride, then its norm and ReLU."""
+
+    transposed = True
 
     def __init__(self, name: str, in_channels: int, out_channels: int, norm: Norm | None, stride: int = 2) -> None:
         super().__init__(name, (out_channels, in_channels, stride, stride), norm, bias=False, relu=True)
         self.stride, self.kernel = stride, [1, 1]  # each output cell meets one tap
 
-    def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        super()._bind(adapter, adapter.parameter(weight.transpose(0, 1).contiguous()), bias)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        y = functional.conv_transpose2d(x, self.layer_weight, self.layer_bias, self.stride)
-        return y.relu_() if self.relu else y
+    def _convolve(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        return functional.conv_transpose2d(x, self.layer_weight, bias, self.stride)
 
 
 class Linear(Unit):

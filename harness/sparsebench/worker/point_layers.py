@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from sparsebench.common.errors import InputError, Unsupported
+from sparsebench.common.precisions import INT8
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.layers import Norm, Unit
@@ -21,6 +22,8 @@ LEAST_RADIUS, MOST_RADIUS = 2, 8  # in cells. Below 2, a coarser point might hav
 def point_engine(adapter: Adapter) -> PointAdapter:
     if "points" not in adapter.offers:
         raise Unsupported("this network works on points and their radius neighbours, and the engine only on voxels")
+    if adapter.precision == INT8:
+        raise Unsupported("convolutions on points have no int8 form: they weight each neighbour by its distance")
     if torch.finfo(adapter.dtype).bits < 32:
         raise Unsupported(f"the points' positions are features, and {adapter.precision} would move them by whole cells")
     return cast(PointAdapter, adapter)

@@ -10,6 +10,7 @@ import torch
 from sparsebench.common.errors import InputError
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.geometry import Level
+from sparsebench.worker.quantisation import Scale, dequantise
 from sparsebench.worker.sites import distinct_sites
 
 Outputs = Dict[str, Any]
@@ -25,33 +26,62 @@ class Pass:
 
 
 class SparseTensor:
-    __slots__ = ("data", "level", "within")
+    """Between int8 layers the engine's tensor, `stored`, holds integers at `scale`. `data` and `feats` never do."""
 
-    def __init__(self, data: Any, level: Level, within: Pass) -> None:
-        self.data = data
+    __slots__ = ("level", "scale", "stored", "within")
+
+    def __init__(self, data: Any, level: Level, within: Pass, scale: Scale | None = None) -> None:
+        self.stored = data
         self.level = level
         self.within = within
+        self.scale = scale
+
+    @property
+    def data(self) -> Any:
+        """The engine's tensor, with real values."""
+        if self.scale is not None:  # for good, since whoever asks may change them in place
+            adapter = self.within.adapter
+            self.stored = adapter.with_feats(self.stored, dequantise(adapter.feats(self.stored), self.scale))
+            self.scale = None
+        return self.stored
+
+    @property
+    def matrix(self) -> torch.Tensor:
+        """The features as they are stored. Ask this for their shape: `feats` makes an int8 layer's output wide."""
+        return self.within.adapter.feats(self.stored)
+
+    def data_at(self, scale: Scale | None) -> Any:
+        """The engine's tensor, with integers at `scale`, or real values for None."""
+        if scale is None:
+            return self.data
+        if scale == self.scale:
+            return self.stored
+        real = self.matrix if self.scale is None else dequantise(self.matrix, self.scale)
+        return self.within.adapter.with_feats(self.stored, self.within.adapter.quantise(real, scale))
 
     @property
     def coords(self) -> torch.Tensor:
-        return self.within.adapter.coords(self.data, self.level)
+        return self.within.adapter.coords(self.stored, self.level)
 
     @property
     def feats(self) -> torch.Tensor:
         return self.within.adapter.feats(self.data)
 
     def with_feats(self, feats: torch.Tensor) -> SparseTensor:
-        return SparseTensor(self.within.adapter.with_feats(self.data, feats), self.level, self.within)
+        return SparseTensor(self.within.adapter.with_feats(self.stored, feats), self.level, self.within)
 
-    def feats_on(self, level: Level) -> torch.Tensor:
-        """The features, to be combined row by row with others on `level`."""
+    def feats_on(self, level: Level, scale: Scale | None = None) -> torch.Tensor:
+        """The features, to be combined row by row with others on `level`. With a scale, as integers."""
         if self.level is not level:
             raise InputError(f"cannot combine a tensor on the sites of {self.level.name} with one on {level.name}")
-        return self.feats
+        return self.within.adapter.feats(self.data_at(scale))
 
     def cat(self, other: SparseTensor) -> SparseTensor:
-        """This tensor's channels, then the other's."""
-        return self.with_feats(torch.cat([self.feats, other.feats_on(self.level)], dim=1))
+        """This tensor's channels, then the other's. If either is narrow, so is the result."""
+        scale = self.scale or other.scale
+        joined = self.with_feats(torch.cat([one.feats_on(self.level, scale) for one in (self, other)], dim=1))
+        joined.scale = scale
+        return joined
 
     def expose(self, name: str) -> SparseTensor:
         """Offer this tensor as an output of `infer`. Timed passes do not keep it."""
