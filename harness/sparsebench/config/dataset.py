@@ -29,6 +29,16 @@ class EgoReturns(Strict):
     frame: Literal["own", "newest"] = "own"
 
 
+class Region(Strict):
+    """A square, in the columns of a table of positions."""
+
+    centre: tuple[float, float]
+    half_width: PositiveFloat
+
+    def holds(self, position: tuple[float, float]) -> bool:
+        return all(abs(a - b) < self.half_width for a, b in zip(position, self.centre, strict=True))
+
+
 class Dataset(Strict):
     name: Text
     title: Text | None = None
@@ -49,6 +59,8 @@ class Dataset(Strict):
     label_map: dict[int, ClassNumber] | None = None
     unlabelled: OneOrMore[int] = Field(default_factory=list)
     scene_labels: Text | None = None
+    class_ranges: dict[Text, PositiveFloat] = Field(default_factory=dict)  # metres within which boxes are scored
+    query_regions: list[Region] = Field(default_factory=list)  # where scans are queries; without any, everywhere
 
     @field_validator("intensity", "colour", mode="before")
     @classmethod
@@ -70,6 +82,8 @@ class Dataset(Strict):
         for key, scale in (("intensity", self.intensity), ("colour", self.colour)):
             if isinstance(scale, tuple) and scale[0] >= scale[1]:
                 raise ValueError(f"{key}: give the lowest value first, then a higher one")
+        if strays := self.class_ranges.keys() - set(self.classes):
+            raise ValueError(f"class_ranges: {strays.pop()} is not among the classes")
         highest = max((self.label_map or {}).values(), default=-1)
         if self.classes and highest >= len(self.classes):
             raise ValueError(f"label_map: there is no class {highest} among {len(self.classes)}, counted from 0")
@@ -99,5 +113,8 @@ def _load(name: str) -> Dataset:
     data = flattened(chain)
     # A variant must not claim the files of the data set that it extends, and two label maps must not mix.
     data["unmistakable"] = flattened([one for one in chain if one[0].stem == path.stem]).get("unmistakable", False)
+    # Ranges belong to the classes that they were given with.
+    named = next((number for number, (_, own) in reversed(list(enumerate(chain))) if "classes" in own), 0)
+    data["class_ranges"] = flattened(chain[named:]).get("class_ranges", {})
     data["label_map"] = next((own["label_map"] for _, own in reversed(chain) if "label_map" in own), None)
     return validated(Dataset, {**data, "name": path.stem}, path)

@@ -21,7 +21,7 @@ SOURCES = ("report/**/*.py", "report/templates/*", "results/**/*.py", "common/re
 def is_current() -> bool:
     stamp, files = _last_rendering(REPORTS)
     try:
-        return stamp == _stamp(store.own_paths(RESULTS), None) and all((REPORTS / name).is_file() for name in files)
+        return stamp == _stamp(RESULTS, None) and all((REPORTS / name).is_file() for name in files)
     except InputError:  # there are no results
         return False
 
@@ -39,9 +39,8 @@ def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None
         with whole_file(output / name) as file:
             file.write(content)
 
-    paths = store.own_paths(results)
-    stamp = _stamp(paths, baseline)
-    files = files_of(read_study(results, paths, baseline))
+    stamp = _stamp(results, baseline)
+    files = files_of(read_study(results, baseline))
     _, earlier = _last_rendering(output)
     # No stamp until the end: a rendering that is cut short is not current, and its figures are still ours.
     write(STAMP, json.dumps({"stamp": "", "files": sorted({*earlier, *files})}).encode())
@@ -54,7 +53,8 @@ def render(results: Path = RESULTS, output: Path = REPORTS, baseline: str | None
     return output / PAGE
 
 
-def _stamp(records: list[Path], baseline: str | None) -> str:
+def _stamp(results: Path, baseline: str | None) -> str:
+    records = store.own_paths(results, or_evaluations=True) + store.evaluation_paths(results)
     facts = [(str(path), path.stat().st_size if path.exists() else None) for path in records]
     stamp = hashlib.sha256(json.dumps([baseline, facts]).encode())
     for source in sorted(path for pattern in SOURCES for path in PACKAGE.glob(pattern)):

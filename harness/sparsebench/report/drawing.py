@@ -144,7 +144,8 @@ def _plot(axes: Axes, panel: Plot) -> None:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_minor_locator(NullLocator())
     else:
-        axes.set_ylim(0, max(values) * 1.15 or 1)
+        middle, reach = (max(values) + min(values)) / 2, max(0.7 * (max(values) - min(values)), (panel.y_span or 0) / 2)
+        axes.set_ylim((max(middle - reach, 0), middle + reach) if panel.y_span else (0, max(values) * 1.15 or 1))
         axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.yaxis.set_major_formatter(FuncFormatter(_tick))
     if panel.x_ticks is None:

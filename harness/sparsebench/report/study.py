@@ -11,12 +11,14 @@ from sparsebench.common.records import Case, LayerFacts, Record
 from sparsebench.report.content import MOST_PANELS, Bar, Cell, Row, Swatch
 from sparsebench.report.formatting import number, told_apart
 from sparsebench.results import store
+from sparsebench.results.analysis.accuracy import standing
 from sparsebench.results.analysis.caveats import counted
 from sparsebench.results.analysis.history import History, histories
 from sparsebench.results.analysis.newest import current, oldest_first
 from sparsebench.results.analysis.questions import label, question, typical_voxels
 from sparsebench.results.analysis.results import Result
 from sparsebench.results.analysis.standings import Ranked, ranking
+from sparsebench.results.evaluations import Evaluation
 from sparsebench.results.tiled_records import AnyRecord, TiledRecord
 
 MOST_RECORDS = 300
@@ -43,6 +45,7 @@ class Study:
     records: list[Record]
     tiled: list[TiledRecord]
     histories: list[History]
+    evaluations: list[Evaluation]
     baseline: str | None
     rankings: dict[str, list[Ranked]]  # by record id, as are names
     names: dict[str, str]
@@ -83,10 +86,13 @@ class Study:
         return {c.engine: self.swatches[c.engine] for record in records for c in record.cases if c.status == "ok"}
 
 
-def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
+def read_study(root: Path, baseline: str | None) -> Study:
+    paths, evaluations = store.own_paths(root, or_evaluations=True), standing(store.load_evaluations(root))
     networks: dict[str, list[LayerFacts]] = {}
     outlines = {path: _outline(record, networks) for path in paths for record in store.load([path])}
-    once_each = store.unless_all_damaged(list({record.id: record for record in outlines.values()}.values()), root)
+    once_each = list({record.id: record for record in outlines.values()}.values())
+    if not evaluations:
+        store.unless_all_damaged(once_each, root)
     everything = oldest_first(record for record in once_each if isinstance(record, Record))
     tiled = current(record for record in once_each if isinstance(record, TiledRecord))[-MOST_RECORDS:]
     latest = current(everything)
@@ -100,13 +106,15 @@ def read_study(root: Path, paths: list[Path], baseline: str | None) -> Study:
     # By first appearance, so that a later run does not recolour the engines; those still shown choose first.
     seen = dict.fromkeys(case.engine for record in everything for case in record.cases)
     order = sorted(seen, key=lambda engine: engine not in engines)
-    order = list(dict.fromkeys([*order, *(case.engine for record in tiled for case in record.cases)]))
+    order += [case.engine for record in tiled for case in record.cases] + [one.case.engine for one in evaluations]
+    order = list(dict.fromkeys(order))
     asked = set(map(question, records))
     return Study(
         left_out=len(latest) - len(records),
         records=records,
         tiled=sorted(tiled, key=lambda one: (one.target, one.workload.name, one.map.points, one.voxel_m, one.tile_m)),
         histories=histories(record for record in everything if question(record) in asked),
+        evaluations=evaluations[-MOST_RECORDS:],
         baseline=baseline,
         rankings={record.id: ranking(record, baseline) for record in records},
         names=_names(records),

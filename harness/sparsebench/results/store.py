@@ -16,11 +16,13 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.files import whole_file
 from sparsebench.common.records import FORMAT_VERSION, Case, Record
 from sparsebench.results.analysis.newest import current, oldest_first
+from sparsebench.results.evaluations import Evaluation
 from sparsebench.results.heads import RecordHead
 from sparsebench.results.tiled_records import AnyRecord, TiledRecord
 
-Stored = TypeVar("Stored", bound=AnyRecord | RecordHead)
+Stored = TypeVar("Stored", bound=AnyRecord | RecordHead | Evaluation)
 SUFFIXES = {Record: ".json", TiledRecord: ".jsonl"}
+EVALUATION_SUFFIX = ".eval"
 _reader: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
@@ -32,8 +34,9 @@ def folder(target: str, workload: str) -> Path:
     return RESULTS.joinpath(*(re.sub(r"[^\w@+-]", "_", name)[:80] for name in (target, workload)))
 
 
-def add(record: AnyRecord) -> Path:
-    path = folder(record.target, record.workload.name) / f"{record.identity}-{record.id}{SUFFIXES[type(record)]}"
+def add(record: AnyRecord | Evaluation) -> Path:
+    suffix = EVALUATION_SUFFIX if isinstance(record, Evaluation) else SUFFIXES[type(record)]
+    path = folder(record.target, record.workload.name) / f"{record.identity}-{record.id}{suffix}"
     with whole_file(path, replace=False) as file:
         file.write(record.to_json())
     return path
@@ -41,9 +44,13 @@ def add(record: AnyRecord) -> Path:
 
 def record_paths(root: Path = RESULTS) -> list[Path]:
     if root.is_dir():
-        files = _files(root, set())
-        return [path for path in files if path.suffix in SUFFIXES.values() and not path.name.startswith(".")]
-    return [root] if root.exists() else []
+        return _ending_in(root, *SUFFIXES.values())
+    return [root] if root.exists() and root.suffix != EVALUATION_SUFFIX else []
+
+
+def _ending_in(root: Path, *suffixes: str) -> list[Path]:
+    files = _files(root, set()) if root.is_dir() else []
+    return [path for path in files if path.suffix in suffixes and not path.name.startswith(".")]
 
 
 def _files(directory: Path, visited: set[Path]) -> Iterator[Path]:
@@ -56,15 +63,42 @@ def _files(directory: Path, visited: set[Path]) -> Iterator[Path]:
             yield from _files(path, visited)
 
 
-def own_paths(root: Path = RESULTS) -> list[Path]:
-    """The records in `root`, without the published example, unless that is what `root` names."""
+def _without_example(root: Path, paths: list[Path]) -> list[Path]:
+    """The published example is not the user's data, unless that is what `root` names."""
     is_ours = root.resolve() == RESULTS.resolve() or (root / "example" / "suite.yaml").is_file()  # or a copy of it
-    example = set(record_paths(root / "example")) if is_ours else set()
-    paths = [path for path in record_paths(root) if path not in example]
-    if not paths:
-        hint = f", and --results {root / 'example'} reads the published ones" if example else ""
-        raise InputError(f"there are no results in {root}; `sparsebench run` makes some{hint}")
-    return paths
+    return [path for path in paths if not (is_ours and path.is_relative_to(root / "example"))]
+
+
+def own_paths(root: Path = RESULTS, or_evaluations: bool = False) -> list[Path]:
+    """The user's records in `root`. There must be some, unless evaluations will do and there are those."""
+    every = record_paths(root)
+    paths = _without_example(root, every)
+    if paths or (or_evaluations and evaluation_paths(root)):
+        return paths
+    if evaluation_paths(root):
+        raise InputError(f"{root} holds evaluations, but no timings; `sparsebench run` makes some")
+    hint = f", and --results {root / 'example'} reads the published ones" if every else ""
+    raise InputError(f"there are no results in {root}; `sparsebench run` makes some{hint}")
+
+
+def evaluation_paths(root: Path = RESULTS) -> list[Path]:
+    return _without_example(root, _ending_in(root, EVALUATION_SUFFIX))
+
+
+def load_evaluations(root: Path = RESULTS) -> list[Evaluation]:
+    """Oldest first, with a warning for each that is damaged. A copied one counts once."""
+    found = {}
+    for path in evaluation_paths(root):
+        try:
+            evaluation = _parse(Evaluation, path)
+            found[evaluation.id] = evaluation
+        except (OSError, ValueError) as error:
+            terminal.warn(f"skipping {_damage(path, error)}")
+    return oldest_first(found.values())
+
+
+def _damage(path: Path, error: Exception) -> str:
+    return f"the damaged record {path}: {error.errors()[0]['msg'] if isinstance(error, ValidationError) else error}"
 
 
 def load_all(root: Path = RESULTS) -> list[AnyRecord]:
@@ -100,8 +134,7 @@ def read(paths: Iterable[Path]) -> tuple[list[AnyRecord], list[str]]:
             if records.setdefault(record.id, record).cases != record.cases:
                 raise ValueError(f"another file holds the record {record.id} with other results")
         except (OSError, ValueError) as error:
-            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-            damage.append(f"the damaged record {path}: {cause}")
+            damage.append(_damage(path, error))
     return oldest_first(records.values()), damage
 
 

@@ -8,11 +8,18 @@ from sparsebench.common.errors import InputError
 from sparsebench.scans.columns import plain_name
 from sparsebench.scans.limits import reading
 from sparsebench.scans.paths import scan_name
-from sparsebench.scans.text import read_table
+from sparsebench.scans.text import Table, read_table
 from sparsebench.scans.units import metres_in
 
 NAME_COLUMNS = ("file", "filename", "file_name", "scan", "name", "timestamp")
 POSITION_COLUMNS = (("northing", "easting"), ("x", "y"))
+
+
+def scan_names(table: Table, column: int) -> list[str]:
+    """Without folders or endings. An empty cell gives an empty name."""
+    cells = table.rows[column].fillna("")
+    names = {text: scan_name(text.strip()) for text in cells.unique()}
+    return [names[text] for text in cells]
 
 
 def read_positions(path: Path) -> dict[str, tuple[float, float]]:
@@ -25,11 +32,11 @@ def read_positions(path: Path) -> dict[str, tuple[float, float]]:
         axes = next((pair for pair in POSITION_COLUMNS if set(pair) <= set(header)), None)
         if key is None or axes is None:
             raise InputError("needs the header timestamp,northing,easting or file,x,y. Add it as line 1.")
-        names = table.rows[header.index(key)].fillna("")
+        names = scan_names(table, header.index(key))
         first, second = (table.numbers(place) * metres_in(headings[place]) for place in map(header.index, axes))
         positions: dict[str, tuple[float, float]] = {}
-        for row, (text, a, b) in enumerate(zip(names, first, second, strict=True), start=1):
-            name, position = scan_name(text.strip()), (float(a), float(b))
+        for row, (name, a, b) in enumerate(zip(names, first, second, strict=True), start=1):
+            position = float(a), float(b)
             if np.isnan(position).all() and (not name or name.startswith("#")):
                 continue
             if not name or not np.isfinite(position).all():

@@ -1,6 +1,7 @@
 """The sections that follow the answers, in order. One that has no data has no blocks."""
 
 from sparsebench.report.sections import (
+    accuracy,
     energy,
     history,
     inputs,
@@ -16,6 +17,7 @@ from sparsebench.report.sections import (
 
 SECTIONS = (
     speed.latency,
+    accuracy.accuracy,
     speed.published,
     time_spent.time_spent,
     memory.memory,

@@ -8,14 +8,16 @@ from typing import TypeVar
 
 from sparsebench.results.analysis.questions import family, grouped, question
 from sparsebench.results.analysis.results import Result
+from sparsebench.results.evaluations import Evaluation
 from sparsebench.results.heads import RecordHead
 from sparsebench.results.tiled_records import AnyRecord
 
-Dated = TypeVar("Dated", bound=AnyRecord | RecordHead)
+Dated = TypeVar("Dated", bound=AnyRecord | RecordHead | Evaluation)
+Timed = TypeVar("Timed", bound=AnyRecord | RecordHead)
 AnyResult = TypeVar("AnyResult", bound=Result)
 
 
-def recency(record: AnyRecord | RecordHead) -> tuple[float, str]:
+def recency(record: AnyRecord | RecordHead | Evaluation) -> tuple[float, str]:
     """Greater for a newer record. The id breaks a tie, so that files' names and order never decide."""
     return record.created.timestamp(), record.id
 
@@ -36,7 +38,7 @@ def newest_results(results: Iterable[AnyResult]) -> list[AnyResult]:
     return [one for one in by_age if newest[question(one.record), one.case.engine] is one]
 
 
-def current(records: Iterable[Dated], only: Mapping[str, list[str]] | None = None) -> list[Dated]:
+def current(records: Iterable[Timed], only: Mapping[str, list[str]] | None = None) -> list[Timed]:
     """Oldest first, without those whose engines a newer record put to the same question, at whatever version.
 
     `only` holds, by record id, the engines that count, if not all do.

@@ -1,0 +1,79 @@
+"""Scores on labelled scans, and what they cost in latency."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sparsebench.report.content import Block, Cell, Chart, Plot, Row, Section, Series, Swatch, cell, section, table
+from sparsebench.report.formatting import told_apart
+from sparsebench.report.scores import basis, class_rows
+from sparsebench.report.study import Study
+from sparsebench.results.analysis.accuracy import evaluations_of, score_drop, subject
+from sparsebench.results.analysis.caveats import counted
+from sparsebench.results.analysis.newest import recency
+from sparsebench.results.analysis.questions import grouped, question
+from sparsebench.results.analysis.standings import Ranked
+from sparsebench.results.evaluations import Evaluation
+from sparsebench.results.metrics import MAIN_SCORES, TITLES
+
+MARKERS = {"fp32": "o", "tf32": "v", "fp16": "s", "bf16": "D", "int8": "^"}
+SCORE_SPAN = 0.02  # the least that an axis covers, so that a rounding error does not look like a cliff
+DISTINCTIONS = (
+    lambda one: one.target,
+    lambda one: one.workload.weights or "untrained",
+    lambda one: f"{counted(one.scans.found, 'scan')} from {one.scans.first}",
+    lambda one: f"{one.created:%Y-%m-%d %H:%M:%S}",
+)
+
+
+def accuracy(study: Study) -> Section:
+    groups = grouped(study.evaluations, lambda one: (subject(one), one.target))
+    newest = [group[-1] for group in groups]
+    names = told_apart(newest, (one.workload.name for one in newest), DISTINCTIONS)
+    panels, legend = [], {}
+    tables: list[Block] = []
+    for name, group in zip(names, groups, strict=True):
+        timed = _timed(study, group)
+        dots = []
+        for one in group:
+            if one.id in timed and one.score is not None:
+                swatch = Swatch(study.swatches[one.case.engine].colour, MARKERS.get(one.precision, "X"))
+                legend[f"{one.case.engine} {one.precision}"] = swatch
+                dots.append(Series(swatch, [(timed[one.id].latency_ms.estimate, one.score)], "dots"))
+        if dots:
+            panels.append(Plot(name, "median ms", TITLES[MAIN_SCORES[group[0].task]], dots, y_span=SCORE_SPAN))
+        scored = [one for one in group if one.case.scores]
+        tables.append(table(name, _rows(study, group, timed), " ".join(map(basis, scored[:1]))))
+        tables.append(table(f"{name}, by class", class_rows(scored), folded=True))
+    return section(
+        "Accuracy",
+        "From sparsebench evaluate, on every labelled scan. A score has a latency beside it only where a run timed the "
+        "same network and weights, in that precision, on that version of the engine.",
+        Chart("accuracy", "Accuracy against latency; towards the upper left is better.", panels, legend),
+        *tables,
+    )
+
+
+def _timed(study: Study, group: list[Evaluation]) -> dict[str, Ranked]:
+    """By evaluation. All are on one machine, input and thread count: the newest of those that cover the most."""
+    pairs = [(one, evaluation) for one in study.passed for evaluation in evaluations_of(one, group)]
+    pairs.sort(key=lambda pair: recency(pair[0].record))
+    alike = grouped(pairs, lambda pair: question(pair[0].record, "precision", "calibration"))
+    found = [{evaluation.id: one for one, evaluation in same} for same in alike]
+    return max(reversed(found), key=len, default={})
+
+
+def _rows(study: Study, group: list[Evaluation], timed: dict[str, Ranked]) -> Iterator[Row]:
+    for one in group:
+        case, overall = one.case, one.case.scores.overall if one.case.scores else {}
+        yield {
+            "Engine": study.engine(case.engine),
+            "Version": case.stack.engine_version if case.stack else None,
+            "Precision": one.precision,
+            "Threads": one.threads,
+            "Status": Cell(case.status.replace("_", " "), tone="good" if case.status == "ok" else "bad"),
+            **{TITLES.get(name, name): cell(score, ".4f") for name, score in overall.items()},
+            "Drop from fp32": cell(score_drop(one, study.evaluations), ".4f") if one.precision != "fp32" else None,
+            "Median ms": timed[one.id].latency_ms.estimate if one.id in timed else None,
+            "Why": case.reason,
+        }

@@ -1,0 +1,90 @@
+"""Which evaluation tells a timed result's accuracy, and what a precision costs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from sparsebench.common.records import EngineResult, WorkloadFacts
+from sparsebench.results.analysis.newest import newest_of_each, recency
+from sparsebench.results.analysis.results import FrameResult
+from sparsebench.results.evaluations import Evaluation
+
+FULL_PRECISION = "fp32"
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    evaluation: Evaluation
+    score: float
+    drop: float | None  # from fp32 on the same scans; None if that was not evaluated
+
+
+def network(workload: WorkloadFacts) -> Hashable:
+    """Its name, code, options, voxels and weights."""
+    facts = {key: value for key, value in vars(workload).items() if key not in ("title", "weights", "reduced")}
+    return json.dumps(facts, sort_keys=True)
+
+
+def subject(evaluation: Evaluation) -> Hashable:
+    """Scores can be compared only within one."""
+    return network(evaluation.workload), evaluation.scans.digest
+
+
+def _engine(case: EngineResult) -> Hashable:
+    stack = case.stack
+    return case.engine, stack and (stack.engine_version, stack.engine_build)
+
+
+def standing(evaluations: Iterable[Evaluation]) -> list[Evaluation]:
+    """The newest of each, oldest first. That an engine has since been unavailable takes no score from it."""
+
+    def asked(one: Evaluation) -> Hashable:
+        absent = one.case.status == "unavailable"
+        return subject(one), one.target, one.precision, one.calibration, one.threads, _engine(one.case), absent
+
+    return newest_of_each(evaluations, asked)
+
+
+def score_drop(evaluation: Evaluation, others: Iterable[Evaluation]) -> float | None:
+    """From the same engine in fp32, or else from the newest other: in fp32, engines that are right agree."""
+    if evaluation.score is None:
+        return None
+    if evaluation.precision == FULL_PRECISION:
+        return 0.0
+    full = [
+        (one.case.engine == evaluation.case.engine, recency(one), one.score)
+        for one in others
+        if one.precision == FULL_PRECISION and one.score is not None and subject(one) == subject(evaluation)
+    ]
+    return max(full)[-1] - evaluation.score if full else None
+
+
+def evaluations_of(result: FrameResult, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
+    """Those of the same network, weights, precision, int8 ranges, target, and engine at that version."""
+    record = result.record
+    return [
+        one
+        for one in evaluations
+        if (one.target, one.precision, _engine(one.case)) == (record.target, record.precision, _engine(result.case))
+        and network(one.workload) == network(record.workload)
+    ]
+
+
+def accuracy_of(result: FrameResult, evaluations: Sequence[Evaluation]) -> Accuracy | None:
+    """Of several sets of scans, one that tells the drop from fp32; then the largest, and then the newest."""
+    found = [
+        Accuracy(one, one.score, score_drop(one, evaluations))
+        for one in evaluations_of(result, evaluations)
+        if one.score is not None
+    ]
+    return max(
+        found, key=lambda one: (one.drop is not None, one.evaluation.case.scans, recency(one.evaluation)), default=None
+    )
+
+
+def wrong_in(result: FrameResult, evaluations: Iterable[Evaluation]) -> Evaluation | None:
+    """One in which this engine, on as many threads, computed a wrong answer."""
+    alike = [one for one in evaluations_of(result, evaluations) if one.threads == result.record.threads]
+    return next((one for one in alike if one.case.status == "mismatch"), None)

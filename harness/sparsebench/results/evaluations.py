@@ -1,0 +1,59 @@
+"""The stored form of an evaluation: one engine's accuracy, in one precision, on one set of labelled scans."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sparsebench.common.records import EngineResult, Host, Part, Stamp, WorkloadFacts
+from sparsebench.results.metrics import MAIN_SCORES, Scores
+
+
+@dataclass(kw_only=True)
+class LabelledScans(Part):
+    digest: str  # of the scans, their labels, and how both are read
+    first: str  # its name
+    found: int
+    classes: list[str]
+
+
+@dataclass(kw_only=True)
+class EvaluatedCase(EngineResult):
+    scores: Scores | None = None  # only of one that is ok
+    scans: int = 0  # that were scored
+    scans_repeated: int = 0  # that ran twice, to the same outputs
+    network_s: float = 0  # spent in passes. It is no benchmark: other work went on beside them
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Evaluation(Stamp):
+    run: str
+    sparsebench_version: str
+    code: str
+    command: str
+    target: str
+    host: Host
+    workload: WorkloadFacts
+    task: Literal["segmentation", "retrieval", "detection"]
+    scans: LabelledScans
+    precision: str
+    calibration: str | None = None  # a hash of an int8 network's ranges
+    threads: int
+    case: EvaluatedCase
+
+    def __post_init__(self) -> None:
+        scores = self.case.scores
+        if (self.case.status == "ok") != (scores is not None and MAIN_SCORES[self.task] in scores.overall):
+            raise ValueError("its status and its scores disagree")
+        if scores and len(scores.by_class) != len(self.scans.classes):
+            raise ValueError("its classes and their scores disagree")
+
+    @property
+    def cases(self) -> list[EvaluatedCase]:
+        return [self.case]
+
+    @property
+    def score(self) -> float | None:
+        """mIoU, recall@1 or mAP."""
+        return self.case.scores.overall[MAIN_SCORES[self.task]] if self.case.scores else None

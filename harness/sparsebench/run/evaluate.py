@@ -1,0 +1,220 @@
+"""Accuracy on every labelled scan. A score counts only if the engine that earned it was also shown to be right."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import time
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from sparsebench import __version__
+from sparsebench.cache.digests import digest
+from sparsebench.cache.staging import code_digest
+from sparsebench.common import identity, terminal
+from sparsebench.common.errors import EngineFailed, InputError
+from sparsebench.common.frame import Frame
+from sparsebench.common.parity import TOLERANCES, Parity
+from sparsebench.common.records import Host, ParityFacts
+from sparsebench.common.specs import ORACLE
+from sparsebench.config.engine import Engine
+from sparsebench.config.request import Request
+from sparsebench.inputs.source import Source, find_source
+from sparsebench.results import store
+from sparsebench.results.analysis.caveats import counted
+from sparsebench.results.evaluations import EvaluatedCase, Evaluation, LabelledScans
+from sparsebench.run.frame_job import FrameJob, Prepared
+from sparsebench.run.ground_truth import GroundTruth, Labelled, ground_truth
+from sparsebench.run.plan import make_plan
+from sparsebench.targets.connection import connect
+from sparsebench.targets.environments import ensure_stack, existing_stack
+from sparsebench.targets.workers import OpenWorker, open_worker
+
+REPEAT_EVERY = 50  # scans, where no threads can race. Otherwise every scan runs twice
+PROGRESS_S = 10
+MOST_NOTES = 8
+
+
+def evaluate(request: Request, boxes: Path | None, positions: list[str]) -> list[Evaluation]:
+    """Each engine in each precision, alone and one after another. Each is stored as soon as it ends."""
+    jobs = [job for job in make_plan(request.model_copy(update={"frames": 1})).jobs if isinstance(job, FrameJob)]
+    workload = jobs[0].workload
+    if not workload.input.scans:
+        raise InputError("give the labelled scans with --scan")
+    if workload.task is None:
+        raise InputError(f"{workload.name} has no `task`, so nothing says what to score; see docs/accuracy.md")
+    source = find_source(workload, frames=sys.maxsize, batch=1)
+    positions = positions or ([workload.input.positions] if workload.input.positions else [])
+    truth = ground_truth(workload, source.samples, boxes, positions)
+    if not any(map(truth.read, range(len(truth.samples)))):
+        raise InputError(f"none of the {len(source.samples):,} scans has labels; docs/accuracy.md says where they go")
+    tables = [f"--boxes={boxes}"] if boxes else [f"--positions={pattern}" for pattern in positions]
+    command = request.model_copy(update={"workload": []}).command("evaluate", *request.workload)
+    connection = connect(jobs[0].target)
+    shared = _Shared(
+        run=identity.new_id(),
+        command=" ".join([command, *map(shlex.quote, tables)]),
+        host=connection.station.describe(),
+        truth=truth,
+        scans=_scan_facts(source, truth),
+        again=request.again,
+    )
+    found = []
+    for job in jobs:
+        evaluator = _Evaluator(job, shared)
+        engines = [one for one in job.engines if request.engine or one.name != ORACLE] or job.engines
+        found += map(evaluator.evaluation, engines)
+    return found
+
+
+def _scan_facts(source: Source, truth: GroundTruth) -> LabelledScans:
+    spec = truth.workload.input.model_dump(exclude={"scans", "poses", "positions"})
+    content = digest(source.content, spec, [sample.name for sample in truth.samples], truth.digest)
+    return LabelledScans(digest=content, first=truth.samples[0].name, found=len(source.samples), classes=truth.classes)
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """By all that one command evaluates."""
+
+    run: str
+    command: str
+    host: Host
+    truth: GroundTruth
+    scans: LabelledScans
+    again: bool
+
+
+class _Evaluator:
+    """Of one precision. Its job has the first scan as its one frame, on which the oracle checks each engine."""
+
+    def __init__(self, job: FrameJob, shared: _Shared) -> None:
+        self.job, self.shared = job, shared
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        self.job.prepare_references()
+        return self.job.prepared()
+
+    def evaluation(self, engine: Engine) -> Evaluation:
+        job, shared = self.job.model_copy(update={"engines": [engine]}), self.shared
+        facts = job.facts(self.prepared, shared.run)
+        request, key = digest(job.request(), shared.scans), digest(job.key(), shared.scans, facts.workload)
+        earlier = store.load_evaluations(job.folder())
+        last = identity.last_answer(earlier, request, shared.host)
+        if last and last.case.status == "ok" and not shared.again:
+            stack = existing_stack(engine, job.target, identity.loaded_code(last, 0))
+            if identity.is_stored(last, key, [stack], shared.host):
+                terminal.say(f"{self._name(engine)}: this result is stored. --again evaluates again.")
+                return last
+        case = self._case(engine)
+        assert job.workload.task
+        evaluation = Evaluation(
+            **vars(identity.stamp(request, key, [case], shared.host, (one.created for one in earlier))),
+            run=shared.run,
+            sparsebench_version=__version__,
+            code=code_digest(),
+            command=shared.command,
+            target=job.target.name,
+            host=shared.host,
+            workload=facts.workload,
+            task=job.workload.task.kind,
+            scans=shared.scans,
+            precision=job.precision,
+            threads=job.threads,
+            case=case,
+        )
+        store.add(evaluation)
+        return evaluation
+
+    def _name(self, engine: Engine) -> str:
+        return f"{engine.name} in {self.job.precision}"
+
+    def _case(self, engine: Engine) -> EvaluatedCase:
+        job = self.job
+        case = EvaluatedCase(engine=engine.name, adapter=engine.adapter, own=engine.own, settings=engine.settings)
+        try:
+            with connect(job.target).held(exclusive=False):
+                case.stack = ensure_stack(engine, job.target)
+                with open_worker(job.setup(engine), job.workload.plugin, job.schedule.timeout_s) as worker:
+                    self._score(worker, case, self._name(engine))
+                    case.stack.code = worker.loaded_code()
+        except EngineFailed as failure:
+            terminal.say(f"{self._name(engine)}: {failure.status}")
+            return replace(case, status=failure.status, reason=failure.reason, scores=None)
+        return case
+
+    def _score(self, worker: OpenWorker, case: EvaluatedCase, name: str) -> None:
+        job, truth, ship = self.job, self.shared.truth, worker.connection.ship
+        task, (frame,), (reference,) = job.workload.task, self.prepared.frames.paths, self.prepared.references.paths
+        assert task
+        checks: list[Parity] = []
+
+        def check() -> None:
+            checked = worker.ask.timed_pass(0)
+            checks.append(checked.parity)
+            case.parity = ParityFacts.of(checks, TOLERANCES[job.precision])
+            case.network_s += checked.ms / 1e3
+            if checked.parity.fault:
+                raise self._mismatch(f"it differs from the float64 oracle. {checked.parity.detail}")
+
+        worker.load(self.prepared.network)
+        worker.check_layers(Frame.load(frame), job.precision)
+        worker.ask.open_frames([ship(frame)], [ship(reference)], None)
+        check()
+        metric, progress = truth.metric(), _Progress(name, len(truth.samples))
+        with closing(_read_ahead(truth)) as scans:
+            for number, scan in scans:
+                twice = self._may_race or case.scans % REPEAT_EVERY == 0
+                (ms, fault), arrays = worker.exchange(scan.frame, partial(worker.ask.answer, task=task, twice=twice))
+                if fault:
+                    raise self._mismatch(f"on {truth.samples[number].name}, {fault}")
+                metric.add(scan.truth, truth.in_scan_frame(arrays["answer"]))
+                case.scans += 1
+                case.scans_repeated += twice
+                case.network_s += ms / 1e3
+                case.notes = list(dict.fromkeys([*case.notes, *scan.notes]))[:MOST_NOTES]
+                progress.reached(number + 1)
+        check()  # for an engine that goes wrong with use
+        case.scores = metric.scores()
+
+    @property
+    def _may_race(self) -> bool:
+        return self.job.target.device == "cpu" and self.job.threads > 1
+
+    def _mismatch(self, reason: str) -> EngineFailed:
+        advice = f". Its {self.job.threads} threads may race: try --threads 1" if self._may_race else ""
+        return EngineFailed("mismatch", reason + advice)
+
+
+def _read_ahead(truth: GroundTruth) -> Generator[tuple[int, Labelled], None, None]:
+    """The labelled scans with their numbers. The next is read and voxelised while the engine works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        upcoming = reader.submit(truth.read, 0)
+        for number in range(len(truth.samples)):
+            scan = upcoming.result()
+            if number + 1 < len(truth.samples):
+                upcoming = reader.submit(truth.read, number + 1)
+            if scan:
+                yield number, scan
+
+
+class _Progress:
+    """In whole lines, which suit a log as well as a terminal."""
+
+    def __init__(self, name: str, scans: int) -> None:
+        self.name, self.scans = name, scans
+        self.began_s = self.told_s = time.monotonic()
+        terminal.say(f"{name}: scoring {counted(scans, 'scan')}")
+
+    def reached(self, done: int) -> None:
+        now_s = time.monotonic()
+        if now_s - self.told_s >= PROGRESS_S and done < self.scans:
+            left_s = (now_s - self.began_s) / done * (self.scans - done)
+            left = f"{left_s / 60:.0f} min" if left_s > 120 else f"{left_s:.0f} s"
+            terminal.say(f"{self.name}: {done:,} of {self.scans:,} scans, about {left} left")
+            self.told_s = now_s
