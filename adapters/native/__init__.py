@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import importlib
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, Callable, ClassVar, ContextManager
 
 import torch
 
 from sparsebench.worker.adapter import Adapter, Compute, Convolve
 from sparsebench.worker.clocks import MapClock
-from sparsebench.worker.geometry import Geometry, Layer, Level
+from sparsebench.worker.geometry import DenseLayer, Geometry, Layer, Level
+from sparsebench.worker.quantisation import Int8, Scale
 from sparsebench.worker.triton_needs import check_triton
 
 from .sites import Sites
@@ -22,7 +24,7 @@ class Native(Adapter):
     `kernels` is the module cpu or gpu. Both have the same functions, and each has its own form of kernel map.
     """
 
-    precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
+    precisions: ClassVar = {"cpu": ("fp32", "bf16", "int8"), "cuda": ("fp32", "tf32", "fp16")}
     why_not_training: ClassVar = "it is an inference engine, and has no backward kernels"
     kernels_for: ClassVar = {"cpu": "cpu", "cuda": "gpu"}
 
@@ -31,6 +33,9 @@ class Native(Adapter):
         if device.type == "cuda":
             check_triton()
         self.kernels: Any = importlib.import_module(f"{__name__}.{self.kernels_for[device.type]}")
+        self.description = (
+            self.kernels.describe(precision) if hasattr(self.kernels, "on_grid") else self.kernels.describe()
+        )
         self.fused |= {"bias", "residual", "relu"}
         self.widest = self.growth = 0  # the largest kernel, and the most that the layers can enlarge a grid by
         self.searchers: dict[Geometry, Callable[[Sites, Sites], Any]] = {}
@@ -53,19 +58,21 @@ class Native(Adapter):
         return feats
 
     def convolution(self, layer: Layer) -> Convolve:
-        compute = self.unit(Layer(layer.name, layer.geometry, layer.weight, None, False))
+        int8 = layer.int8
+        if int8 is not None:  # so that it outputs its sums
+            int8 = Int8(int8.weight, torch.ones_like(int8.steps), replace(int8.input, step=1.0))
+        compute = self.unit(replace(layer, bias=None, relu=False, int8=int8))
         return lambda x, source, target: compute(x, source, target, None)
 
     def unit(self, layer: Layer) -> Compute:
         geometry = layer.geometry
         self.widest = max(self.widest, *geometry.kernel)
         self.growth += max(geometry.kernel) if geometry.kind == "dilating" else 0
-        weight = layer.weight.flatten(2).permute(2, 1, 0)  # (tap, in, out)
-        bias = weight.new_zeros(weight.shape[2]) if layer.bias is None else layer.bias
+        operands = self._operands(layer)
         if geometry.pointwise:
-            multiply = self.kernels.pointwise(weight, bias, layer.relu, self.precision)
+            multiply = self.kernels.pointwise(*operands)
             return lambda x, source, target, residual: multiply(x.contiguous(), _contiguous(residual))
-        convolve = self.kernels.convolution(weight, bias, layer.relu, self.precision)
+        convolve = self.kernels.convolution(*operands)
         self.layers.append(convolve)
         if geometry.kind != "transposed" and geometry not in self.searchers:
             self.searchers[geometry] = self.kernels.searcher(geometry, self.device)
@@ -78,6 +85,22 @@ class Native(Adapter):
             return convolve(x.contiguous(), kernel_map, len(target.state["sites"].keys), _contiguous(residual))
 
         return compute
+
+    def _operands(self, layer: Layer | DenseLayer) -> tuple[Any, ...]:
+        """What the kernels make a layer from. The weight is (tap, in, out)."""
+        weight = (layer.int8 or layer).weight.flatten(2).permute(2, 1, 0)
+        bias = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
+        operands = (weight, bias, layer.relu, self.precision)
+        return operands if layer.int8 is None else (*operands, layer.int8)
+
+    def quantise(self, values: torch.Tensor, scale: Scale) -> torch.Tensor:
+        return getattr(self.kernels, "quantise", super().quantise)(values, scale)
+
+    def dense_convolution(self, layer: DenseLayer) -> Callable[[torch.Tensor], torch.Tensor] | None:
+        """Only narrow layers on the CPU. Elsewhere, torch is as fast."""
+        if not hasattr(self.kernels, "on_grid") or (layer.int8 is None and self.precision != "bf16"):
+            return None
+        return self.kernels.on_grid(self.kernels.convolution(*self._operands(layer)), layer)
 
     def _kernel_map(self, geometry: Geometry, source: Level, target: Level) -> Any:
         sites: Sites = source.state["sites"]
@@ -96,7 +119,7 @@ class Native(Adapter):
         return nullcontext()  # all of it is marked as map_work
 
     def effective_settings(self) -> dict[str, Any]:
-        return self.kernels.describe()
+        return self.description
 
 
 def _contiguous(residual: torch.Tensor | None) -> torch.Tensor | None:

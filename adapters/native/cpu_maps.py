@@ -31,7 +31,8 @@ class KernelMap(NamedTuple):
 
 def sort_rows(sites: Sites, feats: torch.Tensor, level: Level) -> tuple[torch.Tensor, torch.Tensor]:
     ordered, rows = _radix_sort(sites.keys.numpy().copy(), np.arange(len(feats), dtype=np.int32))
-    return torch.from_numpy(ordered), torch.from_numpy(feats.numpy().take(rows, axis=0))
+    level.state["given_rows"] = torch.from_numpy(rows)  # for each row, which of the input's it is
+    return torch.from_numpy(ordered), feats.index_select(0, level.state["given_rows"])
 
 
 def output_keys(sites: Sites, geometry: Geometry, shape: Any) -> torch.Tensor:
@@ -111,10 +112,6 @@ def _union(runs: np.ndarray) -> np.ndarray:
                 count += one
         union = merged[:count]
     return union
-
-
-def identity(sites: int) -> KernelMap:
-    return KernelMap(np.arange(sites, dtype=np.int32), np.array([[0, 0, sites]]))
 
 
 def reverse(kernel_map: KernelMap) -> KernelMap:

@@ -1,7 +1,7 @@
 """The innermost CPU loops. A tile is a few input rows times one tap's weights, summed in vector registers.
 
-numba cannot keep a tile in registers by itself, so these are written in LLVM's portable vector types.
-`b` is LLVM's instruction builder.
+numba cannot keep a tile in registers by itself, so these are written in LLVM's portable vector types, once for all
+precisions and processors. `b` is LLVM's instruction builder.
 """
 
 from __future__ import annotations
@@ -11,113 +11,159 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-# The first of these that numba compiles for: floats in a register, and the pairs in a tile 1, 2, 3... registers wide.
-# A tile leaves room for a row of weights and one input, and each of its pairs needs an address register.
-INSTRUCTIONS = {
-    "avx512f": (16, (10, 10, 8, 6)),
-    "avx2": (8, (10, 6, 4)),
-    "neon": (4, (12, 12, 8, 5)),
-    "baseline": (4, (10, 5, 3)),
-}
-_features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-CHOSEN = next(name for name in INSTRUCTIONS if f"+{name}" in _features or name == "baseline")
-LANES, TILE_PAIRS = INSTRUCTIONS[CHOSEN]
-VECTOR, NUMBER = ir.VectorType(ir.FloatType(), LANES), ir.IntType(64)
+from .cpu_instructions import BYTE, FLOAT, INT16, INT32, LANES, TILE_PAIRS, allow_features, product_for
 
-
-@intrinsic
-def take_ticket(typing: Any, counter: Any) -> Any:
-    """counter[0], which goes up by one in the same atomic step."""
-
-    def generate(context: Any, b: Any, signature: Any, values: Any) -> Any:
-        (array,) = _unpacked(context, b, signature, values)
-        return b.atomic_rmw("add", array.data, NUMBER(1), "monotonic")
-
-    return types.int64(counter), generate
+NUMBER = ir.IntType(64)
+GROUPS = ir.VectorType(INT32, LANES)
+# The type of the weights' array tells numba which precision to compile. numpy has no bfloat16, so that is its bits.
+PRECISION_OF = {types.float32: "fp32", types.uint16: "bf16", types.int8: "int8", types.int16: "int8"}
+# What a residual's or an output's elements can be, by their size in bytes.
+ELEMENTS = {"fp32": {4: FLOAT}, "bf16": {2: INT16}, "int8": {4: FLOAT, 1: BYTE}}
+ROUNDER = 1.5 * 2**23  # adding it rounds a small float32 to an integer, ties to even, and leaves that in the low bits
 
 
 @intrinsic
 def accumulate(
-    typing: Any, sums: Any, x: Any, weight: Any, rows: Any, reads: Any, writes: Any, count: Any, first: Any
+    typing: Any, sums: Any, x: Any, weight: Any, offset: Any, rows: Any, reads: Any, writes: Any, count: Any, first: Any
 ) -> Any:
-    """For i < count: sums[1 + rows[writes + i] - first] += x[rows[reads + i]] @ weight. Row 0 of `sums` is scrap."""
+    """For i < count: sums[1 + rows[writes + i] - first] += x[rows[reads + i]] @ weight + offset.
+
+    Row 0 of `sums` is scrap. `x` is bytes, and `weight` is (group, output channel, channel in the group).
+    """
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
+        allow_features(b.function)
         arguments = _unpacked(context, b, signature, values)
-        width = b.extract_value(arguments[0].shape, 1)
+        width, count = b.extract_value(arguments[0].shape, 1), arguments[-2]
         for registers, pairs in enumerate(TILE_PAIRS, start=1):
             with b.if_then(b.icmp_signed("==", width, NUMBER(registers * LANES))):
-                _tiles(b, pairs, registers, *arguments)
+                whole = b.sub(count, b.urem(count, NUMBER(pairs)))
+                for size, start, stop in ((pairs, NUMBER(0), whole), (-(-pairs // 2), whole, count)):
+                    with cgutils.for_range_slice(b, start, stop, NUMBER(size)) as (at, _):
+                        _tile(b, PRECISION_OF[weight.dtype], at, size, registers, size < pairs, *arguments)
 
-    return types.void(sums, x, weight, rows, *[types.int64] * 4), generate
+    return types.void(sums, x, weight, offset, rows, *[types.int64] * 4), generate
 
 
-def _tiles(b: Any, pairs: int, registers: int, *arguments: Any) -> None:
-    sums, x, weight, rows, reads, writes, count, first = arguments
-    channels = b.extract_value(x.shape, 1)
-    fma = cgutils.get_or_insert_function(b.module, ir.FunctionType(VECTOR, [VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32")
+def _tile(b: Any, precision: str, start: Any, pairs: int, registers: int, padded: bool, *arguments: Any) -> None:
+    sums, x, weight, offset, rows, reads, writes, count, first = arguments
+    multiply_add = product_for(precision).multiply_add
+    summed, add = (GROUPS, b.add) if precision == "int8" else (ir.VectorType(FLOAT, LANES), b.fadd)
 
-    def row(start: Any, pair: Any) -> Any:
-        return b.sext(b.load(b.gep(rows.data, [b.add(start, pair)])), NUMBER)
+    def row(side: Any, pair: Any) -> Any:
+        return b.sext(b.load(b.gep(rows.data, [b.add(side, pair)])), NUMBER)
 
-    def vectors(panel: Any, index: Any) -> list[Any]:
-        start = b.bitcast(b.gep(panel.data, [b.mul(index, NUMBER(registers * LANES))]), VECTOR.as_pointer())
-        return [b.gep(start, [NUMBER(i)]) for i in range(registers)]
+    def vectors(panel: Any, index: Any, kind: Any) -> list[Any]:
+        line = b.gep(b.bitcast(panel.data, kind.as_pointer()), [b.mul(index, NUMBER(registers))])
+        return [b.gep(line, [NUMBER(i)]) for i in range(registers)]
 
-    with cgutils.for_range_slice(b, NUMBER(0), count, NUMBER(pairs)) as (start, _):
-        inputs, places = [], []
-        for i in range(pairs):  # past the end of the list, a tile repeats its first pair into the scrap row
-            real = b.icmp_signed("<", b.add(start, NUMBER(i)), count)
-            pair = b.select(real, b.add(start, NUMBER(i)), start)
-            inputs.append(b.gep(x.data, [b.mul(row(reads, pair), channels)]))
-            places.append(vectors(sums, b.select(real, b.sub(row(writes, pair), b.sub(first, NUMBER(1))), NUMBER(0))))
-        tile = [[cgutils.alloca_once_value(b, b.load(place, align=4)) for place in line] for line in places]
-        with cgutils.for_range(b, channels) as channel:
-            factors = [b.load(place, align=4) for place in vectors(weight, channel.index)]
-            for source, totals in zip(inputs, tile):
-                value = _broadcast(b, b.load(b.gep(source, [channel.index])))
-                for total, factor in zip(totals, factors):
-                    b.store(b.call(fma, [value, factor, b.load(total)]), total)
-        for line, totals in zip(places, tile):
-            for place, total in zip(line, totals):
-                b.store(b.load(total), place, align=4)
+    def if_real(pair: Any, value: Any, otherwise: Any) -> Any:
+        """Past the end of the list, a padded tile repeats its first pair into the scrap row."""
+        return b.select(b.icmp_signed("<", b.add(start, NUMBER(pair)), count), value, otherwise) if padded else value
+
+    listed = [if_real(pair, b.add(start, NUMBER(pair)), start) for pair in range(pairs)]
+    inputs = [_elements(b, x, row(reads, at), NUMBER(0), INT32) for at in listed]
+    offsets = [b.load(place, align=4) for place in vectors(offset, NUMBER(0), summed)]
+    tile = [[cgutils.alloca_once_value(b, value) for value in offsets] for _ in listed]
+    with cgutils.for_range(b, b.extract_value(weight.shape, 0)) as group:
+        factors = [b.load(place, align=4) for place in vectors(weight, group.index, GROUPS)]
+        for source, totals in zip(inputs, tile):
+            value = _broadcast(b, b.load(b.gep(source, [group.index]), align=1), LANES)
+            for total, factor in zip(totals, factors):
+                b.store(multiply_add(b, b.load(total), value, factor), total)
+    for pair, totals in enumerate(tile):
+        line = if_real(pair, b.sub(row(writes, listed[pair]), b.sub(first, NUMBER(1))), NUMBER(0))
+        for place, total in zip(vectors(sums, line, summed), totals):
+            b.store(add(b.load(place, align=4), b.load(total)), place, align=4)
 
 
 @intrinsic
 def drain(
-    typing: Any, sums: Any, y: Any, bias: Any, residual: Any, least: Any, first: Any, last: Any, left: Any
+    typing: Any,
+    sums: Any,
+    y: Any,
+    residual: Any,
+    weight: Any,
+    affine: Any,
+    ending: Any,
+    first: Any,
+    last: Any,
+    left: Any,
 ) -> Any:
-    """y[first:last, left:] = max(sums[1:] + bias + residual[first:last, left:], least), and zero those sums."""
+    """Finishes y[first:last, left:] from sums[1:], as `ending` says, and zeroes those sums.
+
+    `y` and `residual` are bytes: (row, channel, byte). `affine` is each channel's bias, then its multiplier.
+    `weight` only gives the precision.
+    """
+    precision = PRECISION_OF[weight.dtype]
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
-        sums, y, bias, residual, least, first, last, left = _unpacked(context, b, signature, values)
-        width, channels = b.extract_value(sums.shape, 1), b.extract_value(y.shape, 1)
-        columns = b.sub(channels, left)
+        sums, y, residual, _, affine, ending, first, last, left = _unpacked(context, b, signature, values)
+        numbers = [b.load(b.gep(ending.data, [NUMBER(i)])) for i in range(5)]
+        width, columns = b.extract_value(sums.shape, 1), b.sub(b.extract_value(y.shape, 1), left)
         columns = b.select(b.icmp_signed("<", columns, width), columns, width)
         in_vectors = b.and_(columns, NUMBER(-LANES))
-        parts = (
-            (VECTOR, _broadcast(b, least), NUMBER(0), in_vectors, LANES),
-            (least.type, least, in_vectors, columns, 1),
-        )
-        with cgutils.for_range_slice(b, first, last, NUMBER(1)) as (row, done):
-            for kind, lowest, start, stop, step in parts:
-                with cgutils.for_range_slice(b, start, stop, NUMBER(step)) as (column, _):
-                    in_sums = b.add(b.mul(b.add(done, NUMBER(1)), width), column)
-                    in_y = b.add(b.mul(row, channels), b.add(left, column))
-                    summed, offset, added, out = (
-                        b.bitcast(b.gep(array.data, [index]), kind.as_pointer())
-                        for array, index in ((sums, in_sums), (bias, column), (residual, in_y), (y, in_y))
-                    )
-                    total = cgutils.alloca_once_value(b, b.fadd(b.load(summed, align=4), b.load(offset, align=4)))
-                    b.store(kind(None), summed, align=4)
-                    with b.if_then(cgutils.is_true(b, residual.nitems)):
-                        b.store(b.fadd(b.load(total), b.load(added, align=4)), total)
-                    b.store(b.select(b.fcmp_ordered("<", b.load(total), lowest), lowest, b.load(total)), out, align=4)
 
-    return types.void(sums, y, bias, residual, types.float32, *[types.int64] * 3), generate
+        def finish(row: Any, line: Any, column: Any, lanes: int) -> None:
+            least, most, inverse, step, lowest = (_broadcast(b, number, lanes) for number in numbers)
+            floats, channel = least.type, b.add(left, column)
+            bias, multiplier = (b.load(_elements(b, affine, NUMBER(i), column, floats), align=4) for i in (0, 1))
+            place = _elements(b, sums, line, column, ir.VectorType(INT32 if precision == "int8" else FLOAT, lanes))
+            summed = b.load(place, align=4)
+            b.store(summed.type(None), place, align=4)
+            scaled = b.fmul(b.sitofp(summed, floats), multiplier) if precision == "int8" else summed
+            total = cgutils.alloca_once_value(b, b.fadd(scaled, bias))
+            for size, element in ELEMENTS[precision].items():
+                with b.if_then(b.icmp_signed("==", b.extract_value(residual.shape, 2), NUMBER(size))):
+                    added = b.load(_elements(b, residual, row, channel, ir.VectorType(element, lanes)), align=1)
+                    b.store(b.fadd(b.load(total), _widened(b, added, step, lowest)), total)
+            for size, element in ELEMENTS[precision].items():
+                with b.if_then(b.icmp_signed("==", b.extract_value(y.shape, 2), NUMBER(size))):
+                    out = _narrowed(b, b.load(total), element, least, most, inverse)
+                    b.store(out, _elements(b, y, row, channel, out.type), align=1)
+
+        with cgutils.for_range_slice(b, first, last, NUMBER(1)) as (row, done):
+            for start, stop, lanes in ((NUMBER(0), in_vectors, LANES), (in_vectors, columns, 1)):
+                with cgutils.for_range_slice(b, start, stop, NUMBER(lanes)) as (column, _):
+                    finish(row, b.add(done, NUMBER(1)), column, lanes)
+
+    return types.void(sums, y, residual, weight, affine, ending, *[types.int64] * 3), generate
+
+
+def _widened(b: Any, values: Any, step: Any, lowest: Any) -> Any:
+    """As float32. Bytes count `step`s, from a `lowest` of 0 or -128."""
+    integers = ir.VectorType(INT32, values.type.count)
+    if values.type.element == BYTE:
+        sign = b.fptosi(b.fneg(lowest), integers)
+        return b.fmul(b.sitofp(b.sub(b.xor(b.zext(values, integers), sign), sign), step.type), step)
+    if values.type.element == INT16:
+        return b.bitcast(b.shl(b.zext(values, integers), _constant(integers, 16)), step.type)
+    return values
+
+
+def _narrowed(b: Any, values: Any, element: Any, least: Any, most: Any, inverse: Any) -> Any:
+    """Rounded to the nearest, ties to even, and no less than `least`. Bytes are scaled first, and at most `most`."""
+    integers, narrow = (ir.VectorType(kind, values.type.count) for kind in (INT32, element))
+    if element == BYTE:
+        values = b.fmul(values, inverse)
+        values = b.select(b.fcmp_ordered(">", values, most), most, values)
+    values = b.select(b.fcmp_ordered("<", values, least), least, values)
+    if element == BYTE:
+        return b.trunc(b.bitcast(b.fadd(values, _constant(values.type, ROUNDER)), integers), narrow)
+    if element == INT16:
+        bits, half = b.bitcast(values, integers), _constant(integers, 16)
+        odd = b.and_(b.lshr(bits, half), _constant(integers, 1))
+        return b.trunc(b.lshr(b.add(b.add(bits, _constant(integers, 0x7FFF)), odd), half), narrow)
+    return values
+
+
+def _elements(b: Any, array: Any, row: Any, column: Any, kind: Any) -> Any:
+    """A pointer to `kind` at array[row, column], where columns are as large as `kind`'s elements."""
+    line = b.gep(b.bitcast(array.data, BYTE.as_pointer()), [b.mul(row, b.extract_value(array.strides, 0))])
+    element = kind.element if isinstance(kind, ir.VectorType) else kind
+    return b.bitcast(b.gep(b.bitcast(line, element.as_pointer()), [column]), kind.as_pointer())
 
 
 def _unpacked(context: Any, b: Any, signature: Any, values: Any) -> list[Any]:
@@ -125,6 +171,10 @@ def _unpacked(context: Any, b: Any, signature: Any, values: Any) -> list[Any]:
     return [context.make_array(kind)(context, b, value) if hasattr(kind, "ndim") else value for kind, value in pairs]
 
 
-def _broadcast(b: Any, value: Any) -> Any:
-    one = b.insert_element(VECTOR(ir.Undefined), value, NUMBER(0))
-    return b.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), LANES)(None))
+def _constant(kind: Any, value: float) -> Any:
+    return kind([value] * kind.count)
+
+
+def _broadcast(b: Any, value: Any, lanes: int) -> Any:
+    one = b.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, NUMBER(0))
+    return b.shuffle_vector(one, one, ir.VectorType(INT32, lanes)(None))

@@ -1,13 +1,22 @@
 """What the native engine promises beyond conformance and the golden cases, which every engine runs."""
 
-import platform
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from sparsebench.common.parity import TOLERANCES, compare
+from sparsebench.config.engine import load_engine
+from sparsebench.config.target import load_target
+from sparsebench.targets.builds import ensure_python
 from sparsebench.worker.checks.conformance import CASES
 
+HERE = Path(__file__).parent
+ARM_PYTHON = os.environ.get("SPARSEBENCH_TEST_ARM_PYTHON")  # runs an aarch64 Python, with torch and numba, under QEMU
 # Odd widths, in several panels with a part of one left over, on enough sites for several blocks.
 ODD_WIDTHS = {
     "extends": "minkunet34",
@@ -30,13 +39,55 @@ def test_any_channel_count_is_exact_and_the_same_to_the_bit_on_any_number_of_thr
     assert {name: value.tobytes() for name, value in one.items()} == {n: v.tobytes() for n, v in three.items()}
 
 
+def layers_on(python, variables, precisions=("fp32", "bf16", "int8")):
+    """Each precision's instructions, or None where it is unsupported. Every form of layer must be right."""
+    with tempfile.TemporaryDirectory() as compiled:  # numba would not notice a change to a file that a kernel calls
+        variables = {"PYTHONPATH": str(HERE.parents[1] / "harness"), "NUMBA_CACHE_DIR": compiled, **variables}
+        printed = subprocess.check_output([python, HERE / "native_layers.py", *precisions], env=os.environ | variables)
+    found = json.loads(printed)
+    assert {precision: one["wrong"] for precision, one in found.items() if one.get("wrong")} == {}
+    return [one.get("instructions") for one in found.values()]
+
+
+def native_python():
+    target = load_target("cpu")
+    return ensure_python(load_engine("native", target), target)
+
+
+def test_every_form_of_layer_is_right_in_each_precision_and_on_any_number_of_threads():
+    fp32, _, int8 = layers_on(native_python(), {})
+    assert fp32 and int8
+
+
 @pytest.mark.slow
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's instruction sets")
-@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma"), ("x86-64", "+sse2")])
-def test_narrower_vectors_are_exact_too(project, cpu, features):
-    variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-    project.write("envs/narrow.yaml", {"extends": "native", "variables": variables})
-    assert compare(outputs(project, "narrow", 2), outputs(project, "reference", 1), TOLERANCES["fp32"]).fault is None
+@pytest.mark.parametrize(
+    ("cpu", "flag", "features", "instructions"),
+    [
+        ("skylake-avx512", "avx512bw", "+avx2,+fma,+avx512f,+avx512bw", ["avx512f", None, "avx512bw"]),
+        ("alderlake", "avx_vnni", "+avx2,+fma,+avxvnni", ["avx2", None, "avxvnni"]),
+        ("haswell", "avx2", "+avx2,+fma", ["avx2", None, "avx2"]),
+        ("x86-64", "sse2", "+sse2", ["baseline", None, "baseline"]),
+    ],
+)
+def test_they_are_right_on_older_processors_which_lack_bf16(cpu, flag, features, instructions):
+    if flag not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"this processor has no {flag}")
+    assert layers_on(native_python(), {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}) == instructions
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not ARM_PYTHON, reason="SPARSEBENCH_TEST_ARM_PYTHON names no interpreter")
+@pytest.mark.parametrize(
+    ("cpu", "instructions"),
+    [
+        ("cortex-a76", ["neon", None, "dotprod"]),
+        ("cortex-a72", ["neon", None, "baseline"]),
+        ("max", ["neon", "bf16", "dotprod"]),
+    ],
+)
+def test_they_are_right_on_arm_under_emulation(cpu, instructions):
+    """The Cortex-A76 has the same vector instructions as an Orin's cores."""
+    assert layers_on(ARM_PYTHON, {"QEMU_CPU": cpu}) == instructions
 
 
 @pytest.mark.slow
