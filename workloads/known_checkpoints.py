@@ -3,6 +3,13 @@
 # A pattern for the end of an entry's name, and what holds such an entry. The first match wins.
 KNOWN = {
     r"encoder_blocks\.0\.KPConv\.weights": "KPConv-PyTorch's KP-FCNN (workloads kpfcnn and kpfcnn-s3dis)",
+    r"block_ops\.0\.KPConv\.weights": "KPConv-PyTorch's KP-CNN (workload kpcnn)",
+    r"encoder_\d\.0\.conv\.alpha_mlp\.0\.weight": (
+        "KPConvX (workload kpconvx-l; set `groups`, `blocks` and `widths` as in its parameters.json)"
+    ),
+    r"encoder_\d\.0\.conv\.kernel_points": (
+        "KPConvD (workload kpconvd-l; set `blocks` and `widths` as in its parameters.json)"
+    ),
     r"conv1\.0\.conv0\.0\.weight": (
         "PillarNet (workloads pillarnet18 and pillarnet34, with `network: {version: lts}` for its later code)"
     ),

@@ -1,4 +1,4 @@
-"""KP-FCNN (Thomas et al., ICCV 2019): a U-Net of kernel point convolutions, rigid or deformable."""
+"""KP-FCNN and KP-CNN (Thomas et al., ICCV 2019): a U-Net and a classifier of kernel point convolutions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch.nn import functional
 from sparsebench.common.errors import InputError
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.worker.layers import Backbone, Linear, Norm
-from sparsebench.worker.point_adapter import Search
+from sparsebench.worker.point_adapter import Points, Search
 from sparsebench.worker.point_layers import Neighbours, PointConv, cell_size, split_points, subsample, upsample
 from sparsebench.worker.tensor import SparseTensor
 
@@ -25,6 +25,12 @@ LEVELS = 5
 
 def activate(x: torch.Tensor) -> torch.Tensor:
     return functional.leaky_relu_(x, 0.1)
+
+
+def check_levels(**settings: Sequence[int]) -> None:
+    for name, counts in settings.items():
+        if len(counts) != LEVELS or not all(isinstance(count, int) and count > 0 for count in counts):
+            raise ValueError(f"{name} needs a positive whole number for each of the five levels")
 
 
 def unary(name: str, in_channels: int, out_channels: int) -> Linear:
@@ -86,20 +92,22 @@ class Biased(nn.Module):
         return self.mlp(x).add_(self.batch_norm["bias"])
 
 
-class KPFCNN(Backbone):
+class Encoder(Backbone):
+    """What both networks begin with. `name` is that of its list of blocks in a checkpoint."""
+
     checkpoint_style = "minkowski"  # the style with one layout; no layer here is stored differently in any
     known_checkpoints = KNOWN
 
     def __init__(
         self,
+        name: str,
         voxels: VoxelSpec,
-        classes: int = 19,
-        width: int = 128,
-        blocks: Sequence[int] = (1, 2, 2, 2, 1),
-        deformable: Sequence[int] = (),
-        deformable_radius: float = 5.0,
-        neighbour_limits: Sequence[int] | None = (),  # None says that there are none; empty says nothing
-        influence: str | None = None,
+        width: int,
+        blocks: Sequence[int],
+        deformable: Sequence[int],
+        deformable_radius: float,
+        neighbour_limits: Sequence[int] | None,  # None says that there are none; empty says nothing
+        influence: str | None,
     ) -> None:
         super().__init__(len(voxels.features))
         if influence not in (None, "linear"):
@@ -108,30 +116,22 @@ class KPFCNN(Backbone):
         cell_m = cell_size(voxels)
         if self.in_channels < 4 or width < 4:
             raise ValueError("it needs a feature after x, y and z, and a width of at least 4")
-        for counts in (blocks, neighbour_limits or blocks):
-            if len(counts) != LEVELS or not all(isinstance(count, int) and count > 0 for count in counts):
-                raise ValueError("blocks and neighbour_limits need a positive whole number for each of the five levels")
+        check_levels(blocks=blocks, neighbour_limits=neighbour_limits or blocks)
         if not set(deformable) <= set(range(LEVELS)):
             raise ValueError("deformable lists levels, from 0 to 4")
         self.voxels, self.limits = voxels, neighbour_limits or (None,) * LEVELS
         self.radii = [float(deformable_radius) if level in deformable else RADIUS for level in range(LEVELS)]
 
-        norm, channels, number = Norm("encoder_blocks.0.batch_norm.batch_norm"), width // 2, 1
-        self.stem = KPConv("encoder_blocks.0.KPConv", self.in_channels - 3, channels, cell_m, norm, deform=False)
+        norm, channels, number = Norm(f"{name}.0.batch_norm.batch_norm"), width // 2, 1
+        self.stem = KPConv(f"{name}.0.KPConv", self.in_channels - 3, channels, cell_m, norm, deform=False)
         self.levels = nn.ModuleList()
         for level, count in enumerate(blocks):
             stage = nn.ModuleList()
             for _ in range(count + (level < LEVELS - 1)):  # the one more is strided
-                name = f"encoder_blocks.{number}"
-                stage.append(Bottleneck(name, channels, width << level, cell_m * 2**level, level in deformable))
+                block = f"{name}.{number}"
+                stage.append(Bottleneck(block, channels, width << level, cell_m * 2**level, level in deformable))
                 channels, number = width << level, number + 1
             self.levels.append(stage)
-        self.decoder = nn.ModuleList(
-            unary(f"decoder_blocks.{2 * i + 1}", 3 * (width << level), width << level)
-            for i, level in enumerate(reversed(range(LEVELS - 1)))
-        )
-        self.head_mlp = Biased("head_mlp", width, width)
-        self.head_softmax = Biased("head_softmax", width, classes)
 
     def check_variant(self, stored: Mapping[str, np.ndarray]) -> None:
         if not self.variant_stated:
@@ -142,7 +142,8 @@ class KPFCNN(Backbone):
                 f"aggregation_mode = sum and KP_extent = {EXTENT}. The limits are in its data's neighbors_limits.pkl"
             )
 
-    def forward(self, sites: SparseTensor) -> dict[str, Any]:
+    def encode(self, sites: SparseTensor) -> tuple[Points, list[torch.Tensor]]:
+        """The coarsest points, and the features of every level."""
         adapter, skips = sites.within.adapter, []
         points, x = split_points(sites, self.voxels)
         x = x + x.new_tensor([0.5 * (name in ("r", "g", "b")) for name in self.voxels.features[3:]])  # back to 0..1
@@ -153,11 +154,61 @@ class KPFCNN(Backbone):
                 x = self.stem(x, neighbours)
             for block in stage if last else stage[:-1]:
                 x = block(x, neighbours)
+            skips.append(x)
             if not last:
-                skips.append(x)
                 finer, points = points, subsample(adapter, points)
                 x = stage[-1](x, Neighbours(adapter, Search(points, finer, radius, limit)))
+        return points, skips
+
+
+class KPFCNN(Encoder):
+    def __init__(
+        self,
+        voxels: VoxelSpec,
+        classes: int = 19,
+        width: int = 128,
+        blocks: Sequence[int] = (1, 2, 2, 2, 1),
+        deformable: Sequence[int] = (),
+        deformable_radius: float = 5.0,
+        neighbour_limits: Sequence[int] | None = (),
+        influence: str | None = None,
+    ) -> None:
+        super().__init__(
+            "encoder_blocks", voxels, width, blocks, deformable, deformable_radius, neighbour_limits, influence
+        )
+        self.decoder = nn.ModuleList(
+            unary(f"decoder_blocks.{2 * i + 1}", 3 * (width << level), width << level)
+            for i, level in enumerate(reversed(range(LEVELS - 1)))
+        )
+        self.head_mlp = Biased("head_mlp", width, width)
+        self.head_softmax = Biased("head_softmax", width, classes)
+
+    def forward(self, sites: SparseTensor) -> dict[str, Any]:
+        adapter, (points, skips) = sites.within.adapter, self.encode(sites)
+        x = skips.pop()
         for layer in self.decoder:
             x = activate(layer(torch.cat([upsample(adapter, x, points), skips.pop()], dim=1)))
             points = points.finer or points
         return {"logits": sites.with_feats(self.head_softmax(activate(self.head_mlp(x))))}
+
+
+class KPCNN(Encoder):
+    """Rigid only: its authors' deformable one also modulates its kernel points."""
+
+    def __init__(
+        self,
+        voxels: VoxelSpec,
+        classes: int = 40,
+        width: int = 64,
+        blocks: Sequence[int] = (1, 2, 2, 2, 2),
+        neighbour_limits: Sequence[int] | None = (),
+        influence: str | None = None,
+    ) -> None:
+        super().__init__("block_ops", voxels, width, blocks, (), RADIUS, neighbour_limits, influence)
+        self.head_mlp = Biased("head_mlp", width << (LEVELS - 1), 1024)
+        self.head_softmax = Biased("head_softmax", 1024, classes)
+
+    def forward(self, sites: SparseTensor) -> dict[str, Any]:
+        points, (*_, x) = self.encode(sites)
+        means = torch.stack([x[points.cells[:, 0] == sample].mean(0) for sample in range(sites.level.batch_size)])
+        return {"logits": self.head_softmax(activate(self.head_mlp(means)))}

@@ -6,9 +6,11 @@ device. Rounding never decides whether a point is a neighbour.
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from contextlib import nullcontext
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Callable, ClassVar, ContextManager, Optional
 
 import torch
@@ -19,6 +21,7 @@ from sparsebench.worker.clocks import MapClock
 from sparsebench.worker.geometry import Layer, Level
 
 STEPS = 2**16  # in a cell of the input: a step is a micrometre at 6 cm
+LACKING = "this network pools by grid cells and gives each neighbour to one kernel point, and the adapter has no `{}`"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +31,22 @@ class Points:
     cells: torch.Tensor  # int64, batch index first
     positions: torch.Tensor  # int64, in steps
     finer: Points | None = None
+    ratio: Fraction = Fraction(2)  # of its cells' side to the finer level's
 
     @property
-    def stride(self) -> int:
-        return 1 if self.finer is None else 2 * self.finer.stride
+    def side(self) -> Fraction:
+        """Of one of its own cells, in steps, exactly."""
+        return Fraction(STEPS) if self.finer is None else self.ratio * self.finer.side
 
     @property
     def steps(self) -> int:
-        """In one of its own cells."""
-        return STEPS * self.stride
+        """The side, rounded. Lengths that are given in cells are multiples of this."""
+        return round(self.side)
+
+    @property
+    def stride(self) -> int:
+        """The side in cells of the input, rounded up."""
+        return math.ceil(self.side / STEPS)
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,37 @@ class PointLayer:
 
 ConvolvePoints = Callable[[torch.Tensor, Any, Optional[torch.Tensor]], torch.Tensor]
 """(the supports' features, what `search` returned, each query's own shifts of the kernel points) -> new features."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Each neighbour belongs to the nearest of these points around its query; of equally near ones, to the first.
+
+    Its influence is max(0, 1 - distance / extent). Lengths are in steps, so that rounding never decides between points.
+    """
+
+    points: tuple[tuple[int, int, int], ...]
+    extent: float
+
+
+@dataclass(frozen=True)
+class NearestLayer:
+    """Sums influence * features @ weight[k] over a query's neighbours, where k is the neighbour's own kernel point.
+
+    A depthwise one multiplies channel by channel. It may be given gates, (query, kernel point, gate), as one more
+    factor. Each gate covers an equal run of adjacent channels.
+    """
+
+    name: str
+    weight: torch.Tensor  # (kernel point, in, out), or (kernel point, channel) if depthwise; norm folded in
+
+    @property
+    def depthwise(self) -> bool:
+        return self.weight.dim() == 2
+
+
+ConvolveNearest = Callable[[torch.Tensor, Any, Optional[torch.Tensor]], torch.Tensor]
+"""(the supports' features, what `assign` returned, the gates) -> new features."""
 
 
 class PointAdapter(Adapter):
@@ -118,3 +159,17 @@ class PointAdapter(Adapter):
     @abstractmethod
     def max_pool(self, feats: torch.Tensor, neighbours: Any) -> torch.Tensor:
         """The maximum over each query's neighbours. Lists are padded to the longest, and padding counts as 0."""
+
+    # The rest is optional. Without it, networks that use worker/nearest_layers.py are unsupported.
+
+    def partition(self, fine: Points, ratio: Fraction) -> tuple[Points, torch.Tensor]:
+        """As `subsample`, in the cells floor(position / (fine.side * ratio)). Also each fine point's row among them."""
+        raise Unsupported(LACKING.format("partition"))
+
+    def assign(self, search: Search, neighbours: Any, kernel: Kernel) -> Any:
+        """From what `search` returned: each neighbour's kernel point and influence, in the engine's own form."""
+        raise Unsupported(LACKING.format("assign"))
+
+    def nearest_convolution(self, layer: NearestLayer) -> ConvolveNearest:
+        """The layer's convolution alone, without its bias."""
+        raise Unsupported(LACKING.format("nearest_convolution"))
