@@ -34,7 +34,7 @@ def row(matrix):
 
 
 def test_the_shipped_data_sets_load():
-    names = "argoverse2 kitti lyft nuscenes s3dis scannet semantickitti waymo waymo-mmdet3d"
+    names = "argoverse2 kitti lyft nuscenes oxford s3dis scannet semantickitti waymo waymo-mmdet3d"
     assert sorted(dataset.name for dataset in all_datasets()) == names.split()
     scannet = load_dataset("scannet")
     assert sorted([*scannet.label_map, *scannet.unlabelled]) == list(range(41))

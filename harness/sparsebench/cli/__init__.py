@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from sparsebench.cli import ahead, cache, compare, doctor, infer, inspect, listing, recommend, results, run
+from sparsebench.cli import ahead, cache, compare, doctor, evaluate, infer, inspect, listing, recommend, results, run
 from sparsebench.cli.map import segment_map
 from sparsebench.cli.options import with_groups_expanded
 from sparsebench.common import terminal
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     run.run,
     compare.compare,
+    evaluate.evaluate,
     results.report,
     recommend.recommend,
     results.export,

@@ -15,6 +15,10 @@ class NoScore(Exception):
     """The labels cannot be told in the network's classes. The message says why, and what to do."""
 
 
+class AllUnlabelled(NoScore):
+    """The labels are understood, and no point has a class."""
+
+
 def classes_of(cloud: Cloud, labels: np.ndarray, workload: Workload) -> np.ndarray:
     ids, places = np.unique(labels, return_inverse=True)
     label_map, source = _label_map(cloud, workload.input)
@@ -31,7 +35,7 @@ def classes_of(cloud: Cloud, labels: np.ndarray, workload: Workload) -> np.ndarr
         )
     classes = np.array([label_map[raw] for raw in ids.tolist()], np.int32)
     if (classes == UNLABELLED).all():
-        raise NoScore(f"{source} takes every point as unlabelled")
+        raise AllUnlabelled(f"{source} takes every point as unlabelled")
     return classes[places]
 
 

@@ -82,7 +82,7 @@ class FrameJob(Job):
         positions = [sample.position for sample in self.source.samples if sample.position]
         return JobSpec(
             label=self.label,
-            facts=self._facts(prepared, run),
+            facts=self.facts(prepared, run),
             engines=[self._entry(engine, stack, ship) for engine, stack in zip(self.engines, stacks, strict=True)],
             network=shipped(prepared.network, ship),
             frames=list(map(ship, prepared.frames.paths)),
@@ -104,7 +104,7 @@ class FrameJob(Job):
             return EngineEntry(replace(case, status=stack.status, reason=stack.reason), None)
         return EngineEntry(replace(case, stack=stack), self.setup(engine).worker_spec(self.workload.plugin, ship))
 
-    def _facts(self, prepared: Prepared, run: str) -> JobFacts:
+    def facts(self, prepared: Prepared, run: str) -> JobFacts:
         workload, references, frames = self.workload, prepared.references, prepared.frames.facts
         return JobFacts(
             run=run,

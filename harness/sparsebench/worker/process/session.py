@@ -39,7 +39,7 @@ from sparsebench.worker.model.device import check_cuda
 from sparsebench.worker.model.network import DeviceFrame, start_engine, to_arrays
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.training import bound
-from sparsebench.worker.probes import memory, parts, profile, tiles
+from sparsebench.worker.probes import answer, memory, parts, profile, tiles
 from sparsebench.worker.probes.burst import Burst
 from sparsebench.worker.process.imports import Imports
 from sparsebench.worker.tensor import Outputs
@@ -190,6 +190,9 @@ class Session:
     def infer(self, frame: str, output: str) -> None:
         outputs = self.network.run(self.network.upload(Frame.load(frame)), everything=True)
         save_arrays(Path(output), to_arrays(outputs))
+
+    def answer(self, frame: str, output: str, task: Task, twice: bool) -> tuple[float, str | None]:
+        return answer.answer(self.network, Frame.load(frame), task, self.tolerance if twice else None, Path(output))
 
     def segment(self, frame: str, name: str, output: str) -> TilePass:
         return tiles.segment(self.network, Frame.load(frame), name, Path(output))
