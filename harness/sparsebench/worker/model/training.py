@@ -126,6 +126,7 @@ def bound(spec: NetworkSpec, adapter: Adapter) -> Network:
     """A backbone, with its weights, on an engine."""
     backbone = build_backbone(spec)
     load_weights(backbone, spec.weights)
+    adapter.calibration = spec.int8
     return (TrainingNetwork if spec.training else Network)(backbone, adapter)
 
 
