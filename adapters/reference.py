@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import ClassVar, ContextManager, Iterator
 
 import torch
@@ -13,7 +14,16 @@ from sparsebench.common.errors import Unsupported
 from sparsebench.worker.adapter import Convolve
 from sparsebench.worker.clocks import MapClock
 from sparsebench.worker.geometry import Geometry, Layer, Level
-from sparsebench.worker.point_adapter import ConvolvePoints, PointAdapter, PointLayer, Points, Search
+from sparsebench.worker.point_adapter import (
+    ConvolveNearest,
+    ConvolvePoints,
+    Kernel,
+    NearestLayer,
+    PointAdapter,
+    PointLayer,
+    Points,
+    Search,
+)
 
 
 class Reference(PointAdapter):
@@ -61,19 +71,21 @@ class Reference(PointAdapter):
         return clock.wrapping(self, "kernel_map")
 
     def subsample(self, fine: Points) -> Points:
-        parents = torch.div(fine.cells, fine.cells.new_tensor((1, 2, 2, 2)), rounding_mode="floor")
+        return self.partition(fine, Fraction(2))[0]
+
+    def partition(self, fine: Points, ratio: Fraction) -> tuple[Points, torch.Tensor]:
+        parents = _cells_of(fine, fine.side * ratio)
         cells = _SiteIndex(parents).distinct()
         rows, _ = _SiteIndex(cells)(parents)
         counted = torch.cat([fine.positions, torch.ones_like(rows)[:, None]], dim=1)
         sums = torch.zeros_like(cells).index_add_(0, rows, counted)
-        return Points(cells, torch.div(sums[:, :3], sums[:, 3:], rounding_mode="floor"), fine)
+        return Points(cells, torch.div(sums[:, :3], sums[:, 3:], rounding_mode="floor"), fine, ratio), rows
 
     def search(self, search: Search) -> _Pairs:
         """A cell holds one support, so looking into every cell within reach finds them all."""
         queries, supports = search.queries, search.supports
-        homes = queries.cells.clone()
-        homes[:, 1:] = torch.div(queries.positions, supports.steps, rounding_mode="floor")
-        find, cells, found = _SiteIndex(supports.cells), math.ceil(search.radius), []
+        homes = _cells_of(queries, supports.side)
+        find, cells, found = _SiteIndex(supports.cells), math.ceil(search.reach / supports.side), []
         for shift in itertools.product(range(-cells, cells + 1), repeat=3):
             reads, writes = find(homes + homes.new_tensor((0, *shift)))
             steps = supports.positions[reads] - queries.positions[writes]
@@ -112,6 +124,31 @@ class Reference(PointAdapter):
             y = torch.maximum(y, column)
         return y
 
+    def assign(self, search: Search, neighbours: _Pairs, kernel: Kernel) -> _Assigned:
+        steps = search.supports.positions[neighbours.reads] - search.queries.positions[neighbours.writes]
+        least = torch.full_like(neighbours.reads, torch.iinfo(torch.int64).max)
+        owners = torch.zeros_like(least)
+        for k, point in enumerate(steps.new_tensor(kernel.points)):
+            squares = (steps - point).square().sum(1)
+            owners[squares < least] = k
+            least = torch.minimum(least, squares)
+        influences = (1 - least.double().sqrt() / kernel.extent).clamp(min=0)
+        return _Assigned(neighbours, owners, influences.to(self.dtype))
+
+    def nearest_convolution(self, layer: NearestLayer) -> ConvolveNearest:
+        def convolve(x: torch.Tensor, assigned: _Assigned, gates: torch.Tensor | None) -> torch.Tensor:
+            pairs = assigned.pairs
+            y = x.new_zeros((pairs.queries, layer.weight.shape[-1]))
+            for k, weight in enumerate(layer.weight):
+                own = assigned.owners == k
+                terms, writes = x[pairs.reads[own]] * assigned.influences[own, None], pairs.writes[own]
+                if gates is not None:
+                    terms = terms * gates[writes, k].repeat_interleave(x.shape[1] // gates.shape[2], dim=1)
+                y.index_add_(0, writes, terms * weight if layer.depthwise else terms @ weight)
+            return y
+
+        return convolve
+
 
 @dataclass(frozen=True)
 class _Pairs:
@@ -120,6 +157,18 @@ class _Pairs:
     writes: torch.Tensor  # and its query
     ranks: torch.Tensor  # how many of the query's neighbours come before it
     offsets: torch.Tensor
+
+
+@dataclass(frozen=True)
+class _Assigned:
+    pairs: _Pairs
+    owners: torch.Tensor  # each pair's kernel point
+    influences: torch.Tensor
+
+
+def _cells_of(points: Points, side: Fraction) -> torch.Tensor:
+    cells = torch.div(points.positions * side.denominator, side.numerator, rounding_mode="floor")
+    return torch.column_stack([points.cells[:, 0], cells])
 
 
 def _offsets(geometry: Geometry, like: torch.Tensor) -> Iterator[torch.Tensor]:

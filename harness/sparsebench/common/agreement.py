@@ -10,7 +10,8 @@ from sparsebench.common.frame import Frame
 from sparsebench.common.parity import row_order
 
 SAME_PLACE_M = 25.0  # PointNetVLAD's threshold for a correct retrieval
-KEYS = {"retrieval": "{}", "segmentation": "{}.feats", "detection": "{}.boxes"}  # the array that each task reads
+# The array that each task reads.
+KEYS = {"retrieval": "{}", "classification": "{}", "segmentation": "{}.feats", "detection": "{}.boxes"}
 
 BOX = ("sample", "class", "score", "x", "y", "z", "length", "width", "height", "heading", "vx", "vy")
 LABEL, SCORE, CENTRE, SIZE, HEADING = 1, 2, slice(3, 6), slice(6, 9), 9
@@ -19,7 +20,7 @@ SAME_CENTRE_M, SAME_SIZE, SAME_HEADING, SAME_SCORE = 0.25, 0.1, 0.1, 0.05
 
 
 def decisions(kind: str, output: str, outputs: Mapping[str, np.ndarray], frame: Frame) -> np.ndarray:
-    """A frame's label for each point, its descriptor for each sample, or its boxes."""
+    """A frame's label for each point, its descriptor or logits for each sample, or its boxes."""
     if kind != "segmentation":
         return outputs[KEYS[kind].format(output)].astype(np.float64)
     labels = np.empty(len(frame.coords), np.int32)
@@ -32,6 +33,11 @@ def segmentation(ours: np.ndarray, oracle: np.ndarray, truth: np.ndarray | None)
     if truth is not None and (truth >= 0).any():
         scores.update(miou=_miou(ours, truth), reference_miou=_miou(oracle, truth))
     return scores
+
+
+def classification(ours: np.ndarray, oracle: np.ndarray) -> dict[str, float]:
+    """Given each sample's logits."""
+    return {"label_agreement": float(np.mean(ours.argmax(1) == oracle.argmax(1)))}
 
 
 def _miou(predicted: np.ndarray, truth: np.ndarray) -> float:

@@ -45,7 +45,7 @@ class Task:
 
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
-    kind: Literal["segmentation", "retrieval", "detection"]
+    kind: Literal["segmentation", "retrieval", "detection", "classification"]
     output: str
 
 

@@ -92,6 +92,8 @@ class Judge:
         if self.task.kind == "detection":
             return agreement.detection(*sides)
         ours, oracle = map(np.concatenate, sides)
+        if self.task.kind == "classification":
+            return agreement.classification(ours, oracle)
         if self.task.kind == "retrieval":
             return agreement.retrieval(ours, oracle, None if positions is None else np.array(positions))
         labels = [frame.labels for frame in self.frames if frame.labels is not None]

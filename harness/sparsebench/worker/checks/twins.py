@@ -17,8 +17,9 @@ from sparsebench.worker.checks.judge import TORCH
 from sparsebench.worker.geometry import Level
 from sparsebench.worker.layers import SparseConv, Unit
 from sparsebench.worker.model.network import start_oracle
+from sparsebench.worker.nearest_layers import partition
 from sparsebench.worker.point_adapter import Points
-from sparsebench.worker.point_layers import Neighbours, subsample
+from sparsebench.worker.point_layers import Neighbours
 from sparsebench.worker.tensor import Pass, SparseTensor
 
 
@@ -71,6 +72,7 @@ class Twins:
         """The oracle is plain torch, and computes wherever its tensors are. `dtype` is the engine's."""
         self.oracle, self.device, self.dtype = start_oracle(), device, dtype
         self._levels: dict[Level, Level] = {}  # with the engine's sites in the engine's order
+        self._neighbours: dict[Neighbours, Neighbours] = {}
 
     def exact(self, values: torch.Tensor) -> torch.Tensor:
         """A copy of the numbers as the engine's arithmetic receives them."""
@@ -81,8 +83,10 @@ class Twins:
         if isinstance(x, SparseTensor):
             return SparseTensor(self.exact(x.feats), self._level(x), Pass(self.oracle))
         if isinstance(x, Neighbours):
-            queries, supports = self._points(x.search.queries), self._points(x.search.supports)
-            return Neighbours(self.oracle, replace(x.search, queries=queries, supports=supports))
+            if x not in self._neighbours:
+                queries, supports = self._points(x.search.queries), self._points(x.search.supports)
+                self._neighbours[x] = type(x)(self.oracle, replace(x.search, queries=queries, supports=supports))
+            return self._neighbours[x]
         return self.exact(x) if isinstance(x, torch.Tensor) else x
 
     def run(
@@ -125,7 +129,7 @@ class Twins:
     def _points(self, points: Points) -> Points:
         if points.finer is None:
             return Points(points.cells.to(self.device), points.positions.to(self.device))
-        wanted = subsample(self.oracle, self._points(points.finer))
+        wanted, _ = partition(self.oracle, self._points(points.finer), points.ratio)
         if not torch.equal(wanted.positions, points.positions.to(self.device)):
             raise WrongSites("its points are not their cells' barycentres")
         return wanted

@@ -15,6 +15,7 @@ from sparsebench.worker.clocks import MapClock, now_ms
 from sparsebench.worker.geometry import Layer
 from sparsebench.worker.layers import SparseConv, Unit
 from sparsebench.worker.model.network import DeviceFrame, Network
+from sparsebench.worker.nearest_layers import NearestConv
 from sparsebench.worker.point_layers import PointConv
 from sparsebench.worker.tensor import Outputs, SparseTensor
 
@@ -98,6 +99,9 @@ def run_and_count(network: Network, frame: DeviceFrame) -> tuple[Outputs, list[L
         if isinstance(unit, SparseConv):
             kind, sites = str(unit.geometry), len(output.feats)
             pairs = _pairs(network.adapter, unit, inputs[0], output)
+        elif isinstance(unit, NearestConv):
+            kind, sites = f"{'depthwise' if unit.depthwise else 'nearest'} k{unit.kernel[0]}", len(output)
+            pairs = inputs[1].count_pairs()
         elif isinstance(unit, PointConv):
             kind, sites = f"{'deformed' if inputs[2:] else 'rigid'} k{unit.kernel[0]}", len(output)
             pairs = sites * unit.kernel[0]  # neighbours are summed for each kernel point before they meet its weights
