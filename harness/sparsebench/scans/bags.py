@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sparsebench.common.columns import record_columns
 from sparsebench.common.errors import InputError
 from sparsebench.config.schema import Strict
 from sparsebench.scans.cloud import Cloud
-from sparsebench.scans.columns import build_cloud, canonical_names, record_columns
+from sparsebench.scans.columns import build_cloud, canonical_names
 from sparsebench.scans.limits import check_complete, check_point_count, explained
 
 if TYPE_CHECKING:

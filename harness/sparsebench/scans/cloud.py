@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sparsebench.common.fitting import moved
+
 if TYPE_CHECKING:  # the simulator makes clouds on cards where only numpy is installed
     from sparsebench.config.dataset import Dataset, IntensityRange, Range
 
@@ -41,7 +43,7 @@ class Cloud:
         )
 
     def moved(self, matrix: np.ndarray) -> Cloud:
-        return replace(self, xyz=self.xyz @ matrix[:3, :3].T + matrix[:3, 3])
+        return replace(self, xyz=moved(self.xyz, matrix))
 
     @property
     def drop_notes(self) -> list[str]:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from sparsebench.common.columns import SPELLINGS, is_index, record_columns
 from sparsebench.common.errors import InputError
 from sparsebench.scans.cloud import Cloud
-from sparsebench.scans.columns import SPELLINGS, build_cloud, canonical_names, record_columns
-from sparsebench.scans.layouts import Layout, is_index, table_cloud
+from sparsebench.scans.columns import build_cloud, canonical_names
+from sparsebench.scans.layouts import Layout, table_cloud
 from sparsebench.scans.limits import check_complete, check_point_count
 from sparsebench.scans.paths import SCENE_POINTS, label_file
 from sparsebench.scans.scenes import load_array, read_scene

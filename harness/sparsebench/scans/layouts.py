@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from sparsebench.common.columns import is_index, spread_rows, table_names
 from sparsebench.common.errors import InputError
 from sparsebench.config.dataset import Dataset, all_datasets
 from sparsebench.scans.cloud import Cloud
-from sparsebench.scans.columns import build_cloud, spread_rows
+from sparsebench.scans.columns import build_cloud
 from sparsebench.scans.units import METRES
 
 
@@ -58,10 +59,6 @@ def datasets_with(width: int) -> str:
     return " or ".join(f"--dataset {one.name}" for one in all_datasets() if len(one.columns) == width)
 
 
-def is_index(values: np.ndarray) -> np.ndarray:
-    return (values >= 0) & (values == np.floor(values))
-
-
 def metres_of(dataset: Dataset | None) -> float:
     return METRES[dataset.unit.lower()] if dataset else 1
 
@@ -87,11 +84,7 @@ def _recognise(sample: np.ndarray, path: Path, layout: Layout) -> Dataset | None
 def _names(sample: np.ndarray, dataset: Dataset | None) -> list[str]:
     if dataset is None or not dataset.columns:
         return ["x", "y", "z", *_name_extras(sample[:, 3:])]
-    names = dataset.columns[: sample.shape[1]]
-    # Merged sweeps are saved with the time lag in the ring's place.
-    if "ring" in names and not is_index(sample[:, names.index("ring")]).all():
-        names[names.index("ring")] = "time_lag"
-    return names
+    return table_names(dataset.columns, sample)
 
 
 def _name_extras(extra: np.ndarray) -> list[str]:

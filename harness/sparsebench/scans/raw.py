@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from sparsebench.common.columns import is_index
 from sparsebench.common.errors import InputError
 from sparsebench.scans.cloud import Cloud
 from sparsebench.scans.evidence import COLUMN_COUNTS, ORDERLY, Reading, examine
-from sparsebench.scans.layouts import Layout, datasets_with, is_index, table_cloud
+from sparsebench.scans.layouts import Layout, datasets_with, table_cloud
 from sparsebench.scans.limits import check_point_count
 from sparsebench.scans.paths import label_file
 
