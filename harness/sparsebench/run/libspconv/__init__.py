@@ -1,0 +1,1 @@
+"""A network's sparse backbone as the ONNX that NVIDIA's libspconv reads."""
