@@ -29,7 +29,8 @@ def activate(x: torch.Tensor) -> torch.Tensor:
 
 def check_levels(**settings: Sequence[int]) -> None:
     for name, counts in settings.items():
-        if len(counts) != LEVELS or not all(isinstance(count, int) and count > 0 for count in counts):
+        five = isinstance(counts, Sequence) and len(counts) == LEVELS
+        if not five or not all(isinstance(count, int) and count > 0 for count in counts):
             raise ValueError(f"{name} needs a positive whole number for each of the five levels")
 
 

@@ -1,4 +1,4 @@
-"""Formula weights for the KP-FCNN cases. Kernel points are the authors' own, and are stored with each case."""
+"""Formula weights for the networks on points. Kernel points are the authors' own, and are stored with each case."""
 
 import math
 import zlib
@@ -15,6 +15,12 @@ def make_state_dict(shapes, kernel_points, seed):
 def _tensor(key, shape, seed):
     if key.endswith("offset_bias"):
         bound = 0.5
+    elif key.endswith(".conv.weights"):  # (kernel point, channel), or the stem's (kernel point, 1, in, out)
+        bound = 0.6 if len(shape) == 2 else 0.3
+    elif key.endswith("down_mlp.0.weight"):  # small, or 34 residual blocks would grow without bound
+        bound = math.sqrt(1 / shape[1])
+    elif key.endswith("grpnorm.weight"):  # large, so that the gates differ
+        bound = 2.0
     elif len(shape) > 1:  # (out, in) or (kernel point, in, out)
         bound = math.sqrt(3.6 / shape[1]) if len(shape) == 2 else math.sqrt(1 / (shape[0] * shape[1]))
     else:
