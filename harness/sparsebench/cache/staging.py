@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import importlib.util
+import re
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,6 +18,8 @@ from sparsebench.common.specs import PLUGIN_PACKAGE
 
 WORKER_SIDE = ("__init__.py", "common", "worker")
 STATION_SIDE = ("__init__.py", "common", "station")
+MEASURING = tuple(f"sparsebench/worker/{folder}/" for folder in ("process", "checks", "probes"))
+OUR_NAME = re.compile(rb"\bsparsebench(?=\.(?:common|worker)\b| import (?:common|worker)\b)")
 PRESENTATION = ("bundled", "cli", "report")  # nothing in these can change a measurement
 
 
@@ -28,6 +31,12 @@ def _python_files(path: Path) -> list[Path]:
 def _content(file: Path) -> bytes:
     """Read once, so that what a process stages is what it hashed, even if the file is edited meanwhile."""
     return file.read_bytes()
+
+
+def forget() -> None:
+    """For a process that lives on, such as a notebook's, while plug-ins are edited or the directory changes."""
+    _content.cache_clear()
+    plugin_files.cache_clear()
 
 
 def _digest(files: dict[str, Path]) -> str:
@@ -93,13 +102,33 @@ def stage(*plugins: tuple[str, str]) -> Path:
     plugged = {file.relative_to(BUNDLED).as_posix(): file for file in _python_files(BUNDLED / "workloads")}
     plugged |= {name: file for one in plugins for name, file in plugin_files(*one).items()}
     files = _package_files(WORKER_SIDE) | {f"{PLUGIN_PACKAGE}/{name}": file for name, file in plugged.items()}
+    contents = {name: _content(file) for name, file in files.items()}
+    return entries.ensure("code", _digest(files), functools.partial(_write, contents))
 
-    def copy(folder: Path) -> None:
-        for name, file in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(_content(file))
 
-    return entries.ensure("code", _digest(files), copy)
+def stage_runtime(*plugins: tuple[str, str]) -> Path:
+    """What a deployed package needs of the worker side, with these plug-ins, as a package named like its folder.
+
+    The name holds the code's hash, so packages with other code, and sparsebench itself, can share a process.
+    """
+    files = {
+        name: file for name, file in _package_files(("common", "worker")).items() if not name.startswith(MEASURING)
+    }
+    files |= {f"sparsebench/plugins/{name}": file for one in plugins for name, file in plugin_files(*one).items()}
+    key = digest(_digest(files), code_digest("cache"))
+    package, contents = f"_runtime_{key}", {}
+    for name, file in files.items():
+        renamed = OUR_NAME.sub(package.encode(), _content(file))
+        contents[name.replace("sparsebench", package, 1)] = renamed.replace(
+            PLUGIN_PACKAGE.encode(), f"{package}.plugins".encode()
+        )
+    return entries.ensure("code", key, functools.partial(_write, contents)) / package
+
+
+def _write(contents: dict[str, bytes], folder: Path) -> None:
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def stage_station() -> Path:

@@ -33,6 +33,8 @@ def answer_parts(task: Task, outputs: dict[str, torch.Tensor], sites: torch.Tens
         return box_parts(values)
     if task.kind == "retrieval":
         return {"descriptor": lambda: values[0]}
+    if task.kind == "classification":
+        return {"label": lambda: values[0].argmax(), "scores": lambda: values[0].softmax(dim=0)}
     return point_parts(values, _output_rows(outputs[f"{task.output}.coords"], sites), rows)
 
 

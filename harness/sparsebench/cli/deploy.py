@@ -1,0 +1,64 @@
+"""`sparsebench deploy`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sparsebench.cli import options
+from sparsebench.common import terminal
+from sparsebench.common.errors import EngineFailed, InputError
+
+if TYPE_CHECKING:
+    from sparsebench.config.request import Request
+
+ENGINE_FAILED = 1
+
+
+def deploy(
+    name: Annotated[str, typer.Argument(metavar="WORKLOAD")],
+    output: Annotated[Path, typer.Option(metavar="DIR", help="The package to write; Python imports it by this name.")],
+    engine: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]")] = None,
+    scan: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Also check the model on this scan, which stays with you.")
+    ] = None,
+    keep_scan: Annotated[
+        bool, typer.Option("--keep-scan", help="Put that scan into the package, as its self-test.")
+    ] = False,
+    *,
+    network: options.NetworkFlags,
+    reading: options.ScanFlags,
+    poses: options.Poses = None,
+) -> None:
+    """Write a model as a Python package that needs only torch, numpy and the engine."""
+    request = options.request(scan=scan, poses=poses, **vars(network), **vars(reading))
+    if engine is None:
+        raise InputError("give the engine to deploy with --engine; `sparsebench recommend` chooses one")
+    _package(name, engine, request, output, keep_scan)
+
+
+def _package(name: str, engine: str, request: Request, output: Path, keep_scan: bool) -> None:
+    from sparsebench.report.console.tables import print_line
+    from sparsebench.run import deploy as deploying
+
+    try:
+        done = deploying.deploy(name, engine, request, output, keep_scan)
+    except EngineFailed as failure:
+        terminal.say(f"error: {engine}: {failure}\nNothing was written.")
+        raise typer.Exit(ENGINE_FAILED) from None
+    spec = done.deployment
+    print_line("Against the float64 oracle:")
+    for line in done.checks:
+        print_line(f"  {line}")
+    if not spec.checked:
+        terminal.say(
+            f"note: target {request.target} is not this machine, so {engine} itself was not checked; the package "
+            "will run its self-test whenever it is loaded"
+        )
+    if spec.network.weights is None:
+        terminal.say("note: its weights are seeded and untrained; give yours with --weights")
+    print_line(f"Wrote {output}. It takes points with the columns {', '.join(spec.points.columns)}:")
+    print_line(f"  import {done.name}; answer = {done.name}.load()(points)")
+    print_line(f"On the machine that will run it, test it with: python -m {done.name}")
