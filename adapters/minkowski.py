@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import collections.abc
 import importlib
+import itertools
 from contextlib import nullcontext
 from typing import Any, ClassVar, ContextManager
 
 import torch
 
 from sparsebench.common.errors import Unsupported
-from sparsebench.worker.adapter import Adapter, Convolve
+from sparsebench.worker.adapter import Convolve
 from sparsebench.worker.clocks import MapClock
-from sparsebench.worker.geometry import Geometry, Layer, Level
+from sparsebench.worker.composing import ComposingAdapter
+from sparsebench.worker.geometry import Geometry, Layer, Level, Pooling
 from sparsebench.worker.sites import dilated_sites, floor_div
 from sparsebench.worker.tensor import grid_of
 
+POOLING = {"max": "MinkowskiMaxPooling", "average": "MinkowskiAvgPooling", "sum": "MinkowskiSumPooling"}
 WITHOUT_CUBLAS = {"algorithm": "MEMORY_EFFICIENT", "convolution_mode": "DIRECT_GEMM"}
 
 
-class Minkowski(Adapter):
+class Minkowski(ComposingAdapter):
     """The engine's coordinates count input cells: a level's cell `c` lies at `c * stride + offset`."""
 
     precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32")}  # cuBLAS follows torch's flag
@@ -42,6 +45,7 @@ class Minkowski(Adapter):
             "convolution_mode", importlib.import_module("MinkowskiEngineBackend._C").ConvolutionMode
         )
         self.allocator = self.choice("gpu_allocator", self.engine.GPUMemoryAllocatorType)
+        self.numbers = itertools.count()  # of levels, whose names may repeat
 
     def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> Any:
         if not len(coords):
@@ -56,7 +60,7 @@ class Minkowski(Adapter):
                 minkowski_algorithm=self.algorithm,
                 allocator_type=self.allocator,
             )
-        level.state.update(key=x.coordinate_map_key, offset=(0,) * len(level.stride))
+        level.state.update(manager=x.coordinate_manager, key=x.coordinate_map_key, offset=(0,) * len(level.stride))
         return x
 
     def coords(self, x: Any, level: Level) -> torch.Tensor:
@@ -70,6 +74,16 @@ class Minkowski(Adapter):
             feats, coordinate_map_key=x.coordinate_map_key, coordinate_manager=x.coordinate_manager
         )
 
+    def has(self, geometry: Geometry) -> bool:
+        return geometry.kind in ("dilating", "transposed") or geometry.centred
+
+    def can_join(self, geometry: Geometry, source: Level, target: Level) -> bool:
+        fine, coarse = (target, source) if geometry.kind == "transposed" else (source, target)
+        if "key" not in coarse.state:
+            return geometry.kind == "dilating" or not any(fine.state["offset"])
+        same_manager = coarse.state["manager"] is fine.state["manager"]
+        return same_manager and coarse.state["offset"] == _offset_after(geometry, fine)
+
     def convolution(self, layer: Layer) -> Convolve:
         geometry, (out_channels, in_channels) = layer.geometry, layer.weight.shape[:2]
         backwards = geometry.kind == "transposed"
@@ -78,6 +92,7 @@ class Minkowski(Adapter):
             out_channels,
             kernel_size=list(geometry.kernel),
             stride=list(geometry.stride),
+            dilation=list(geometry.spacing),
             convolution_mode=self.mode,
             dimension=geometry.dims,
         )
@@ -86,48 +101,64 @@ class Minkowski(Adapter):
         module.kernel = self.parameter(weight.view(module.kernel.shape))
         if geometry.kind == "dilating":
             self.composed.add(f"{geometry}: output sites found in torch")
+        return (lambda x, source, target: module(x)) if geometry.pointwise else self._calling(module, geometry)
 
-        def convolve(x: Any, source: Level, target: Level) -> Any:
-            if module.use_mm:
-                target.state.update(key=source.state["key"], offset=source.state["offset"])
-                return module(x)
+    def own_pooling(self, geometry: Geometry, how: Pooling) -> Convolve | None:
+        """With a kernel as large as its stride, it pools the cells that share a site, wherever the window lies."""
+        if geometry.kind not in ("subm", "floor") or not geometry.centred or geometry.dilation:
+            return None
+        if geometry.kernel == geometry.stride and not geometry.basic:
+            return None
+        if any(k - p < s for k, p, s in zip(geometry.kernel, geometry.padding, geometry.stride)):
+            return None  # a window may be empty, and its maximum is then not zero
+        module = getattr(self.engine, POOLING[how])(
+            list(geometry.kernel), list(geometry.stride), dimension=geometry.dims
+        )
+        return self._calling(module, geometry, pools=True)
+
+    def _calling(self, module: Any, geometry: Geometry, pools: bool = False) -> Convolve:
+        def call(x: Any, source: Level, target: Level) -> Any:
             if "key" not in target.state:
                 with self.map_work(new_map=False):
                     self._make_sites(x, geometry, source, target)
             if self.clock is not None:
-                self._build_map(x.coordinate_manager, geometry, source, target)
+                self._build_map(x.coordinate_manager, geometry, source, target, pools)
             # Given coordinates in place of a key, this layer is right and the next silently wrong.
             return module(x, target.state["key"])
 
-        return convolve
+        return call
 
     def _make_sites(self, x: Any, geometry: Geometry, source: Level, target: Level) -> None:
-        manager, offset = x.coordinate_manager, source.state["offset"]
-        if geometry.kind == "floor" and not any(offset):
-            key = manager.stride(x.coordinate_map_key, list(geometry.stride), target.name)
-        else:
-            # Its own strided layer always floors. It centres an odd kernel on the output and starts an even one there.
-            axes = zip(offset, geometry.kernel, geometry.padding, source.stride)
-            offset = tuple(start + (k // 2 * (k % 2) - p) * stride for start, k, p, stride in axes)
+        manager, offset, name = x.coordinate_manager, _offset_after(geometry, source), str(next(self.numbers))
+        if geometry.kind == "floor":
+            key = manager.stride(x.coordinate_map_key, list(geometry.stride), name)
+        else:  # its own strided layer always floors
             sites = dilated_sites(self.coords(x, source), geometry, grid_of(target))
             if not len(sites):
                 raise Unsupported(f"{target.name} outputs no sites, on which MinkowskiEngine segfaults")
             sites = sites * sites.new_tensor((1, *target.stride)) + sites.new_tensor((0, *offset))
-            key, _ = manager.insert_and_map(sites, list(target.stride), target.name)
-        target.state.update(key=key, offset=offset)
+            key, _ = manager.insert_and_map(sites, list(target.stride), name)
+        target.state.update(manager=manager, key=key, offset=offset)
 
-    def _build_map(self, manager: Any, geometry: Geometry, source: Level, target: Level) -> None:
+    def _build_map(self, manager: Any, geometry: Geometry, source: Level, target: Level, pools: bool) -> None:
         """Build ahead what the layer would build inside its C++ call, where no clock can see it."""
-        if geometry in source.state:
+        if (geometry, pools) in source.state:
             return
-        source.state[geometry] = "built"
+        source.state[geometry, pools] = "built"
         backwards = geometry.kind == "transposed"  # copies its floor layer's map
         with self.map_work(new_map=not backwards):
             keys = source.state["key"], target.state["key"]
-            manager.kernel_map(*keys, list(geometry.stride), list(geometry.kernel), is_transpose=backwards)
+            window = list(geometry.stride), list(geometry.kernel), list(geometry.spacing)
+            manager.kernel_map(*keys, *window, is_transpose=backwards, is_pool=pools)
 
     def watch_maps(self, clock: MapClock) -> ContextManager[None]:
         return nullcontext()  # there is no function to wrap: all its work is marked above
 
     def effective_settings(self) -> dict[str, Any]:
         return self.settings if self.device.type == "cuda" else {}
+
+
+def _offset_after(geometry: Geometry, fine: Level) -> tuple[int, ...]:
+    """Where a layer's output cells must lie. The engine centres an odd kernel on them, and starts an even one there."""
+    axes = zip(fine.state["offset"], geometry.kernel, geometry.spacing, geometry.padding, fine.stride)
+    return tuple(start + (k // 2 * (k % 2) * d - p) * stride for start, k, d, p, stride in axes)

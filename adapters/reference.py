@@ -11,9 +11,9 @@ from typing import ClassVar, ContextManager, Iterator
 import torch
 
 from sparsebench.common.errors import Unsupported
-from sparsebench.worker.adapter import Convolve
+from sparsebench.worker.adapter import ANY_GEOMETRY, Convolve
 from sparsebench.worker.clocks import MapClock
-from sparsebench.worker.geometry import Geometry, Layer, Level
+from sparsebench.worker.geometry import Geometry, Layer, Level, Pooling
 from sparsebench.worker.point_adapter import (
     ConvolveNearest,
     ConvolvePoints,
@@ -29,7 +29,7 @@ from sparsebench.worker.point_adapter import (
 class Reference(PointAdapter):
     """Its tensor is the feature matrix alone; sites and kernel maps are kept on the level."""
 
-    offers: ClassVar = ("voxels", "points")
+    offers: ClassVar = ("voxels", ANY_GEOMETRY, "points")
     trains_on: ClassVar = ("cpu", "cuda")
     precisions: ClassVar = {
         "cpu": ("fp64", "fp32", "fp16", "bf16", "int8"),
@@ -44,19 +44,37 @@ class Reference(PointAdapter):
             return lambda x, source, target: x.to(weights.dtype) @ weights[0]
 
         def convolve(x: torch.Tensor, source: Level, target: Level) -> torch.Tensor:
-            backwards = geometry.kind == "transposed"
-            fine, coarse = (target, source) if backwards else (source, target)
-            key = (geometry.kernel, geometry.stride, geometry.padding, fine is coarse)
-            if key not in coarse.state:
-                coarse.state[key] = self.kernel_map(geometry, fine, coarse)
-            x = x.to(weights.dtype)
+            taps, x = self._taps(geometry, source, target), x.to(weights.dtype)
             y = x.new_zeros((len(target.state["sites"]), weights.shape[2]))
-            for weight, pairs in zip(weights, coarse.state[key]):
-                reads, writes = reversed(pairs) if backwards else pairs
+            for weight, (reads, writes) in zip(weights, taps):
                 y.index_add_(0, writes, x[reads] @ weight)
             return y
 
         return convolve
+
+    def pooling(self, name: str, geometry: Geometry, how: Pooling) -> Convolve:
+        def pool(x: torch.Tensor, source: Level, target: Level) -> torch.Tensor:
+            taps = self._taps(geometry, source, target)
+            y = x.new_zeros((len(target.state["sites"]), x.shape[1]))
+            counts = x.new_zeros((len(y), 1))
+            for reads, writes in taps:
+                if how == "max":
+                    y[writes] = torch.where(counts[writes] == 0, x[reads], torch.maximum(y[writes], x[reads]))
+                else:
+                    y[writes] += x[reads]
+                counts[writes] += 1
+            return y / counts.clamp(min=1) if how == "average" else y
+
+        return pool
+
+    def _taps(self, geometry: Geometry, source: Level, target: Level) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """For each tap, the rows that it reads and the rows that it writes."""
+        backwards = geometry.kind == "transposed"
+        fine, coarse = (target, source) if backwards else (source, target)
+        key = (geometry.kernel, geometry.stride, geometry.padding, geometry.dilation, fine is coarse)
+        if key not in coarse.state:
+            coarse.state[key] = self.kernel_map(geometry, fine, coarse)
+        return [(writes, reads) for reads, writes in coarse.state[key]] if backwards else coarse.state[key]
 
     def kernel_map(self, geometry: Geometry, fine: Level, coarse: Level) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """For each tap, the rows of `fine` and the rows of `coarse` that it joins."""
@@ -173,11 +191,13 @@ def _cells_of(points: Points, side: Fraction) -> torch.Tensor:
 
 def _offsets(geometry: Geometry, like: torch.Tensor) -> Iterator[torch.Tensor]:
     for tap in itertools.product(*map(range, geometry.kernel)):
-        yield like.new_tensor([0] + [t - p for t, p in zip(tap, geometry.padding)])
+        yield like.new_tensor([0] + [t * d - p for t, d, p in zip(tap, geometry.spacing, geometry.padding)])
 
 
 def _output_sites(sites: torch.Tensor, geometry: Geometry, shape: tuple[int, ...] | None) -> torch.Tensor:
     stride = sites.new_tensor((1, *geometry.stride))
+    if geometry.kind == "floor":
+        return _SiteIndex(torch.div(sites, stride, rounding_mode="floor")).distinct()
     shifted = [sites - offset for offset in _offsets(geometry, sites)]
     cells = torch.cat([part[(part % stride == 0).all(1)] for part in shifted])
     cells = torch.div(cells, stride, rounding_mode="floor")

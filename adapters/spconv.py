@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import math
 from contextlib import contextmanager
 from typing import Any, ClassVar, Iterator
@@ -10,13 +11,14 @@ from typing import Any, ClassVar, Iterator
 import torch
 
 from sparsebench.common.errors import InputError, Unsupported
-from sparsebench.worker.adapter import Adapter, Compute, Convolve, finish
+from sparsebench.worker.adapter import Compute, Convolve, finish
 from sparsebench.worker.clocks import MapClock
-from sparsebench.worker.geometry import Layer, Level
+from sparsebench.worker.composing import OWN, ComposingAdapter
+from sparsebench.worker.geometry import Geometry, Layer, Level, inverse
 from sparsebench.worker.placement import Placement
 
 
-class Spconv(Adapter):
+class Spconv(ComposingAdapter):
     package = "spconv"
     fuses_on: tuple[str, ...] = ("cuda",)  # the CPU kernels assert on a bias or an activation
     in_kernel = frozenset({"bias", "relu"})  # of what its modules take on, the parts that need no second pass
@@ -50,6 +52,7 @@ class Spconv(Adapter):
             self.algorithm = self.engine.ConvAlgo.Native
         self.algorithms_used: set[str] = set()
         self.placement = Placement()
+        self.numbers = itertools.count()  # of levels, whose names may repeat
 
     def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> Any:
         if not len(coords):
@@ -75,15 +78,30 @@ class Spconv(Adapter):
     def with_feats(self, x: Any, feats: torch.Tensor) -> Any:
         return x.replace_feature(feats)
 
+    def has(self, geometry: Geometry) -> bool:
+        if geometry.kind == "subm":
+            return geometry.centred and geometry.volume % 2 == 1
+        if geometry.volume == 1:  # it takes a 1x1 layer of stride 1 for submanifold, and that includes an inverse one
+            return geometry.kind == "dilating" and max(geometry.stride) > 1
+        return geometry.kind != "floor" or geometry.basic
+
+    def can_join(self, geometry: Geometry, source: Level, target: Level) -> bool:
+        if geometry.kind == "transposed":
+            return OWN in source.state and inverse(source.state[OWN]) == geometry
+        return super().can_join(geometry, source, target)
+
+    def expect(self, geometry: Geometry) -> None:
+        self.placement.add(geometry)
+
     def convolution(self, layer: Layer) -> Convolve:
         return self._calling(self._module(layer), layer)
 
-    def unit(self, layer: Layer) -> Compute:
+    def own_unit(self, layer: Layer) -> Compute:
         if self.cpu_kernels or layer.geometry.volume == 1 or layer.bias is None:
-            return super().unit(layer)
+            return super().own_unit(layer)
         module = self._module(layer)
         if module.algo.name not in self.fuses_in:
-            return super().unit(layer)
+            return super().own_unit(layer)
         module.bias = torch.nn.Parameter(layer.bias, requires_grad=False)
         plain, rectified = module.act_type, type(module.act_type).ReLU
         convolve = self._calling(module, layer)
@@ -110,6 +128,7 @@ class Spconv(Adapter):
             list(geometry.kernel),
             stride=1 if geometry.kind == "transposed" else list(geometry.stride),
             padding=list(geometry.padding),
+            dilation=list(geometry.spacing),
             bias=False,
             subm=geometry.kind == "subm",
             inverse=geometry.kind == "transposed",
@@ -126,16 +145,18 @@ class Spconv(Adapter):
         return {}
 
     def _calling(self, module: Any, layer: Layer) -> Convolve:
-        kind, kernel = layer.geometry.kind, layer.geometry.kernel
+        kind = layer.geometry.kind
+        window = (layer.geometry.kernel, layer.geometry.dilation) if kind == "subm" else "strided"
         row_bytes = max(layer.weight.shape[:2]) * layer.weight.element_size()
 
         def convolve(x: Any, source: Level, target: Level) -> Any:
             if len(x.indices) * row_bytes >= 2**31:
                 raise Unsupported(f"{layer.name}: a feature matrix of 2 GiB or more overflows spconv's 32-bit offsets")
-            # Layers with the same key share a kernel map; a transposed layer takes its floor layer's.
-            module.indice_key = f"{(source if kind == 'transposed' else target).name}/{kind == 'subm' and kernel}"
+            # Layers with the same key share a kernel map; a transposed layer takes its strided layer's.
+            home = source if kind == "transposed" else target
+            module.indice_key = f"{home.state.setdefault('number', next(self.numbers))}/{window}"
+            source.state["shape"] = x.spatial_shape
             if kind == "floor":  # on an odd grid spconv would drop the last plane
-                source.state["shape"] = x.spatial_shape
                 x = x.replace_feature(x.features)
                 x.spatial_shape = [n + n % s for n, s in zip(x.spatial_shape, layer.geometry.stride)]
             try:

@@ -9,9 +9,10 @@ from typing import Any, Callable, ClassVar, ContextManager
 
 import torch
 
-from sparsebench.worker.adapter import Adapter, Compute, Convolve
+from sparsebench.worker.adapter import ANY_GEOMETRY, Adapter, Compute, Convolve
 from sparsebench.worker.clocks import MapClock
-from sparsebench.worker.geometry import DenseLayer, Geometry, Layer, Level
+from sparsebench.worker.composing import input_rows, pooled
+from sparsebench.worker.geometry import DenseLayer, Geometry, Layer, Level, Pooling, floor
 from sparsebench.worker.quantisation import Int8, Scale
 from sparsebench.worker.triton_needs import check_triton
 
@@ -24,6 +25,7 @@ class Native(Adapter):
     `kernels` is the module cpu or gpu. Both have the same functions, and each has its own form of kernel map.
     """
 
+    offers: ClassVar = ("voxels", ANY_GEOMETRY)
     precisions: ClassVar = {"cpu": ("fp32", "bf16", "int8"), "cuda": ("fp32", "tf32", "fp16")}
     why_not_training: ClassVar = "it is an inference engine, and has no backward kernels"
     kernels_for: ClassVar = {"cpu": "cpu", "cuda": "gpu"}
@@ -57,6 +59,11 @@ class Native(Adapter):
     def with_feats(self, x: torch.Tensor, feats: torch.Tensor) -> torch.Tensor:
         return feats
 
+    def expect(self, geometry: Geometry) -> None:
+        self.widest = max(self.widest, *geometry.extent, *geometry.stride, *geometry.padding)
+        if geometry.kind == "dilating":
+            self.growth += max(*geometry.extent, 2 * max(geometry.padding))
+
     def convolution(self, layer: Layer) -> Convolve:
         int8 = layer.int8
         if int8 is not None:  # so that it outputs its sums
@@ -66,16 +73,15 @@ class Native(Adapter):
 
     def unit(self, layer: Layer) -> Compute:
         geometry = layer.geometry
-        self.widest = max(self.widest, *geometry.kernel)
-        self.growth += max(geometry.kernel) if geometry.kind == "dilating" else 0
+        self.expect(geometry)
         operands = self._operands(layer)
         if geometry.pointwise:
             multiply = self.kernels.pointwise(*operands)
             return lambda x, source, target, residual: multiply(x.contiguous(), _contiguous(residual))
         convolve = self.kernels.convolution(*operands)
         self.layers.append(convolve)
-        if geometry.kind != "transposed" and geometry not in self.searchers:
-            self.searchers[geometry] = self.kernels.searcher(geometry, self.device)
+        if geometry.kind != "transposed":
+            self._searcher(geometry)
 
         def compute(x: torch.Tensor, source: Level, target: Level, residual: torch.Tensor | None) -> torch.Tensor:
             home = source if geometry.kind == "transposed" else target  # two coarse levels may share a fine one
@@ -102,15 +108,40 @@ class Native(Adapter):
             return None
         return self.kernels.on_grid(self.kernels.convolution(*self._operands(layer)), layer)
 
+    def pooling(self, name: str, geometry: Geometry, how: Pooling) -> Convolve:
+        self.expect(geometry)
+        self.composed.add(f"{how} pooling, {geometry}: in torch")
+
+        def pool(x: torch.Tensor, source: Level, target: Level) -> torch.Tensor:
+            with self.map_work():
+                outputs = self._output_sites(geometry, source, target)
+                rows = input_rows(geometry, source.state["sites"].coords(), outputs.coords())
+            return pooled(x, rows, how)
+
+        return pool
+
+    def _searcher(self, geometry: Geometry) -> Callable[[Sites, Sites], Any]:
+        if geometry not in self.searchers:
+            self.searchers[geometry] = self.kernels.searcher(geometry, self.device)
+        return self.searchers[geometry]
+
+    def _output_sites(self, geometry: Geometry, source: Level, target: Level) -> Sites:
+        if "sites" not in target.state:
+            sites = source.state["sites"]
+            window = floor(geometry.dims, geometry.stride) if geometry.kind == "floor" else geometry
+            target.state["sites"] = sites.after(geometry, self.kernels.output_keys(sites, window, source.shape))
+        return target.state["sites"]
+
     def _kernel_map(self, geometry: Geometry, source: Level, target: Level) -> Any:
-        sites: Sites = source.state["sites"]
-        if geometry.kind == "transposed":
-            with self.map_work(new_map=False):
-                return self.kernels.reverse(source.state[source.made_by])
-        with self.map_work():
-            if geometry.kind != "subm":
-                target.state["sites"] = sites.after(geometry, self.kernels.output_keys(sites, geometry, source.shape))
-            return self.searchers[geometry](sites, target.state["sites"])
+        if geometry.kind != "transposed":
+            with self.map_work():
+                return self._searcher(geometry)(source.state["sites"], self._output_sites(geometry, source, target))
+        assert source.made_by is not None
+        forward = replace(geometry, kind=source.made_by.kind)
+        if forward not in source.state:
+            source.state[forward] = self._kernel_map(forward, target, source)
+        with self.map_work(new_map=False):
+            return self.kernels.reverse(source.state[forward], forward, len(target.state["sites"].keys))
 
     def tune(self, run_pass: Callable[[], object]) -> bool:
         return self.kernels.tune(self.layers, run_pass)

@@ -12,6 +12,7 @@ import torch
 from numba.core.cpu import ParallelOptions
 
 from sparsebench.worker.geometry import Geometry, Level
+from sparsebench.worker.sites import floor_div
 
 from .sites import KEY_BITS, Sites, key_step
 
@@ -37,7 +38,13 @@ def sort_rows(sites: Sites, feats: torch.Tensor, level: Level) -> tuple[torch.Te
 
 def output_keys(sites: Sites, geometry: Geometry, shape: Any) -> torch.Tensor:
     """Of a floor or dilating layer."""
-    if geometry.kind == "floor":
+    if geometry.kind == "floor" and not geometry.basic:
+        keys = sites.keys.clone()
+        for axis, (stride, remainder) in enumerate(zip(geometry.stride, sites.remainders(geometry))):
+            cells = (keys & sites.mask(axis)) >> sites.shifts[axis + 1]
+            keys.add_(floor_div(cells + remainder, stride) - cells, alpha=1 << sites.shifts[axis + 1])
+        return _distinct(keys)
+    if geometry.kind == "floor":  # halving is a shift
         halved = sites.mask(*(axis for axis, stride in enumerate(geometry.stride) if stride == 2))
         lowest_bits = sites.step([stride - 1 for stride in geometry.stride])
         keys = sites.keys + sites.step(sites.remainders(geometry))
@@ -56,7 +63,7 @@ def _moves(geometry: Geometry, shape: tuple[int, ...], axis: int, shift: int) ->
     """By tap and cell of the grid, the step to the output cell that reads it there. A tap keeps keys in order."""
     kernel, stride, padding = geometry.kernel[axis], geometry.stride[axis], geometry.padding[axis]
     cells = torch.arange(shape[axis])
-    corners = cells + padding - torch.arange(kernel)[:, None]
+    corners = cells + padding - torch.arange(kernel)[:, None] * geometry.spacing[axis]
     reached = corners // stride
     valid = (corners % stride == 0) & (reached >= 0) & (reached < geometry.shape_after(shape)[axis])
     return torch.where(valid, (reached - cells) * (1 << shift), NO_SITE)
@@ -114,7 +121,7 @@ def _union(runs: np.ndarray) -> np.ndarray:
     return union
 
 
-def reverse(kernel_map: KernelMap) -> KernelMap:
+def reverse(kernel_map: KernelMap, geometry: Geometry, sites: int) -> KernelMap:
     return KernelMap(kernel_map.rows, kernel_map.spans.take([1, 0, 2], axis=1))
 
 
@@ -123,7 +130,9 @@ def searcher(geometry: Geometry, device: torch.device) -> Callable[[Sites, Sites
 
 
 def _kernel_map(geometry: Geometry, source: Sites, target: Sites) -> KernelMap:
-    columns, run, symmetric = _columns(source, geometry), geometry.kernel[-1], geometry.kind == "subm"
+    run = geometry.kernel[-1] if geometry.spacing[-1] == 1 else 1
+    columns = _columns(source, geometry, run)
+    symmetric = geometry.kind == "subm" and geometry.centred and geometry.volume % 2
     searched = columns[: (len(columns) + 1) // 2] if symmetric else columns
     rows, spans = _search(source.keys.numpy(), _strided(target, geometry.stride).numpy(), np.array(searched), run)
     if symmetric:  # opposite taps have the same pairs, the other way round
@@ -140,15 +149,16 @@ def _strided(sites: Sites, stride: tuple[int, ...]) -> torch.Tensor:
     return keys
 
 
-def _columns(sites: Sites, geometry: Geometry) -> list[int]:
-    """A column is a run of taps along the last axis. This is the step from a strided key to each one's first."""
+def _columns(sites: Sites, geometry: Geometry, run: int) -> list[int]:
+    """A column is `run` taps along the last axis. This is the step from a strided key to each one's first."""
     start = sites.step(geometry.padding) + sites.step(sites.remainders(geometry))
-    return [step - start for step in _column_steps(geometry.kernel, sites.shifts)]
+    return [step - start for step in _column_steps(geometry, run, sites.shifts)]
 
 
 @functools.lru_cache(maxsize=256)
-def _column_steps(kernel: tuple[int, ...], shifts: tuple[int, ...]) -> list[int]:
-    return [key_step(tap, shifts) for tap in itertools.product(*map(range, kernel[:-1]))]
+def _column_steps(geometry: Geometry, run: int, shifts: tuple[int, ...]) -> list[int]:
+    taps = itertools.product(*(range(0, extent, step) for extent, step in zip(geometry.extent, geometry.spacing)))
+    return [key_step(tap, shifts) for tap in taps][::run]
 
 
 @numba.njit

@@ -17,7 +17,7 @@ import torch
 import triton
 import triton.language as tl
 
-from sparsebench.worker.geometry import Geometry, Level
+from sparsebench.worker.geometry import Geometry, Level, floor
 
 from .sites import Sites
 
@@ -43,7 +43,7 @@ def sort_rows(sites: Sites, feats: torch.Tensor, level: Level) -> tuple[torch.Te
 
 def output_keys(sites: Sites, geometry: Geometry, shape: tuple[int, ...] | None) -> torch.Tensor:
     """Of a floor or dilating layer. To learn how many there are is its one wait for the device."""
-    keys, reaches = sites.keys, tuple(-(-kernel // stride) for kernel, stride in zip(geometry.kernel, geometry.stride))
+    keys, reaches = sites.keys, tuple(-(-extent // stride) for extent, stride in zip(geometry.extent, geometry.stride))
     last = -1  # every field at its largest
     if geometry.kind == "dilating" and shape is not None:
         last = sites.step([cells - 1 for cells in geometry.shape_after(shape)])
@@ -56,21 +56,32 @@ def output_keys(sites: Sites, geometry: Geometry, shape: tuple[int, ...] | None)
 
 def searcher(geometry: Geometry, device: torch.device) -> Callable[[Sites, Sites], KernelMap]:
     bits, taps = _tap_bits(geometry).to(device), geometry.volume
+    run = geometry.kernel[-1] if geometry.spacing[-1] == 1 else 1
 
     def search(source: Sites, target: Sites) -> KernelMap:
         keys, queries = source.keys, target.keys
         table, masks = keys.new_empty((len(queries), taps), dtype=torch.int32), bits.new_empty(len(queries))
-        blocks, layout = _layout(source, geometry, len(queries), taps // geometry.kernel[-1])
+        blocks, layout = _layout(source, geometry, len(queries), taps // run)
         sizes = len(keys), len(queries), len(keys).bit_length()
-        search_kernel[(blocks,)](table, masks, keys, queries, bits, *sizes, **layout)
+        search_kernel[(blocks,)](table, masks, keys, queries, bits, *sizes, RUN=run, **layout)
         return _tiled(table, masks.sort(stable=True)[1])
 
     return search
 
 
-def reverse(kernel_map: KernelMap) -> KernelMap:
-    """Each fine row is in one line of its floor layer's map, so those lines already group the rows by their tap."""
-    return kernel_map._replace(transposed=True)
+def reverse(kernel_map: KernelMap, geometry: Geometry, sites: int) -> KernelMap:
+    """Of a strided layer's map, onto the `sites` fine rows that it read."""
+    if geometry.kind == "floor" and geometry == floor(geometry.dims, geometry.stride):
+        # Each fine row is in exactly one line, so those lines already group the rows by their tap.
+        return kernel_map._replace(transposed=True)
+    rows, taps = kernel_map.rows.long(), kernel_map.taps.long()
+    live = torch.arange(geometry.volume, device=rows.device) < taps[:, :1]
+    joined = live[:, :, None] & (rows[:, 1:] >= 0)
+    places = (rows[:, 1:] * geometry.volume + taps[:, 1:, None]).masked_fill_(~joined, sites * geometry.volume)
+    table = kernel_map.rows.new_full((sites + 1, geometry.volume), -1)  # the last row takes what is not joined
+    table.view(-1)[places] = kernel_map.rows[:, :1].expand_as(places)
+    bits = 1 << torch.arange(geometry.volume, device=rows.device) % 62
+    return _tiled(table[:-1], ((table[:-1] >= 0) * bits).sum(1).sort(stable=True)[1])
 
 
 def _tiled(table: torch.Tensor, order: torch.Tensor) -> KernelMap:
@@ -100,6 +111,7 @@ def _layout(sites: Sites, geometry: Geometry, rows: int, columns: int) -> tuple[
         "KERNEL": geometry.kernel,
         "STRIDE": geometry.stride,
         "PADDING": geometry.padding,
+        "SPACING": geometry.spacing,
         "DIMS": geometry.dims,
         "ROWS": block_rows,
         "COLUMNS": columns,
@@ -127,8 +139,8 @@ def _field(keys, shifts, axis):  # type: ignore[no-untyped-def]
 @triton.jit(do_not_specialize=["key_count", "last", "shifts", "remainders"])
 def reach_kernel(  # type: ignore[no-untyped-def]
     reached, keys, key_count, last, shifts, remainders,
-    NONE: tl.constexpr, KERNEL: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr, DIMS: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, PADDED: tl.constexpr,
+    NONE: tl.constexpr, KERNEL: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr, SPACING: tl.constexpr,
+    DIMS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, PADDED: tl.constexpr,
 ):  # fmt: skip
     """For each input site, the key of every output cell whose window holds it. `last` is the grid's far corner."""
     row, column = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, PADDED)[None, :]
@@ -137,10 +149,12 @@ def reach_kernel(  # type: ignore[no-untyped-def]
     for axis in tl.static_range(DIMS):
         cell, shift = _field(key, shifts, axis)
         limit, _ = _field(last.to(key.dtype), shifts, axis)
-        reach = (KERNEL[axis] + STRIDE[axis] - 1) // STRIDE[axis]
+        extent = (KERNEL[axis] - 1) * SPACING[axis] + 1
+        reach = (extent + STRIDE[axis] - 1) // STRIDE[axis]
         padded = cell + PADDING[axis] + _unpacked(remainders, axis)
         corner = padded // STRIDE[axis] - choices % reach
-        valid = valid & (padded - corner * STRIDE[axis] < KERNEL[axis]) & (corner >= 0) & (corner <= limit)
+        within = padded - corner * STRIDE[axis]
+        valid = valid & (within < extent) & (within % SPACING[axis] == 0) & (corner >= 0) & (corner <= limit)
         output, choices = output + ((corner - cell) << shift), choices // reach
     places = row.to(tl.int64) * COLUMNS + column
     tl.store(reached + places, tl.where(valid, output, NONE), mask=(row <= key_count) & (column < COLUMNS))
@@ -149,22 +163,22 @@ def reach_kernel(  # type: ignore[no-untyped-def]
 @triton.jit(do_not_specialize=["key_count", "query_count", "halvings", "shifts", "remainders"])
 def search_kernel(  # type: ignore[no-untyped-def]
     table, masks, keys, queries, bits, key_count, query_count, halvings, shifts, remainders,
-    KERNEL: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr, DIMS: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, PADDED: tl.constexpr,
+    KERNEL: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr, SPACING: tl.constexpr,
+    DIMS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, PADDED: tl.constexpr, RUN: tl.constexpr,
 ):  # fmt: skip
     """For each output row and tap, the input row or -1; and the row's mask.
 
-    A column is a run of taps along the last axis. Its cells have consecutive keys, so one binary search finds them all.
+    A column is RUN taps along the last axis. Its cells have consecutive keys, so one binary search finds them all.
     """
     out, column = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, PADDED)[None, :]
     real = (out < query_count)[:, None] & (column < COLUMNS)
     query = tl.load(queries + out, mask=out < query_count, other=0)[:, None]
-    RUN: tl.constexpr = KERNEL[DIMS - 1]
     first_tap = column * RUN
     low, offsets = query, first_tap
     for axis in tl.static_range(DIMS - 1, -1, -1):
         cell, shift = _field(query, shifts, axis)
-        step = cell * (STRIDE[axis] - 1) + offsets % KERNEL[axis] - PADDING[axis] - _unpacked(remainders, axis)
+        tap = offsets % KERNEL[axis] * SPACING[axis]
+        step = cell * (STRIDE[axis] - 1) + tap - PADDING[axis] - _unpacked(remainders, axis)
         low, offsets = low + (step << shift), offsets // KERNEL[axis]
 
     row = tl.zeros((ROWS, PADDED), tl.int32)  # how many keys are less than `low`

@@ -11,7 +11,8 @@ from typing import Any, ClassVar
 import torch
 
 from sparsebench.common.errors import Unsupported
-from sparsebench.worker.adapter import Adapter, Convolve
+from sparsebench.worker.adapter import Convolve
+from sparsebench.worker.composing import ComposingAdapter
 from sparsebench.worker.geometry import Geometry, Layer, Level
 from sparsebench.worker.placement import Placement
 
@@ -19,7 +20,7 @@ from sparsebench.worker.placement import Placement
 LONGEST_AXIS = 2**16
 
 
-class TorchSparse(Adapter):
+class TorchSparse(ComposingAdapter):
     """The engine files kernel maps by stride, which two levels can share, so here each level keeps its own."""
 
     trains_on: ClassVar = ("cuda",)
@@ -79,6 +80,9 @@ class TorchSparse(Adapter):
         y = copy.copy(x)
         y.feats = feats
         return y
+
+    def expect(self, geometry: Geometry) -> None:
+        self.placement.add(geometry)
 
     def convolution(self, layer: Layer) -> Convolve:
         self.placement.add(layer.geometry)

@@ -6,12 +6,13 @@ import pytest
 
 from sparsebench.config.request import Request
 from sparsebench.run.plan import make_plan
-from sparsebench.worker.checks import point_conformance
+from sparsebench.worker.checks import geometry_conformance, point_conformance
 from sparsebench.worker.checks.conformance import CASES
 from support.engines import EVERY_ENGINE
 
 EMPTY = {"no sites", "dilating to no sites"}
-WITH_POINTS = len(CASES) + len(point_conformance.CASES)
+ON_VOXELS = len(CASES) + len(geometry_conformance.CASES)
+WITH_POINTS = ON_VOXELS + len(point_conformance.CASES)
 
 
 @pytest.mark.parametrize("engine", EVERY_ENGINE)
@@ -19,7 +20,7 @@ def test_an_engine_is_exact_wherever_there_are_sites(project, engine):
     printed = project.cli("doctor", "--engine", engine, "--seed", 7).stdout
     refused = set(re.findall(r"^  (.+): refused: .+", printed, re.M))
     assert refused <= (set() if engine == "reference" else EMPTY | ({"4D"} if "torchsparse" in engine else set()))
-    cases = WITH_POINTS if engine in ("reference", "python38") else len(CASES)
+    cases = WITH_POINTS if engine in ("reference", "python38") else ON_VOXELS
     assert f"{engine}: ok: {cases - len(refused)} exact" in printed
 
 

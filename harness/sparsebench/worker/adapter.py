@@ -13,8 +13,10 @@ from sparsebench.common.calibration import Calibration
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.precisions import INT8, PRECISIONS
 from sparsebench.worker.clocks import MapClock
-from sparsebench.worker.geometry import DenseLayer, Layer, Level
+from sparsebench.worker.geometry import DenseLayer, Geometry, Layer, Level, Pooling
 from sparsebench.worker.quantisation import Int8, Scale, dequantise, quantise
+
+ANY_GEOMETRY = "any geometry"
 
 Convolve = Callable[[Any, Level, Level], Any]
 """(engine tensor, its level, the output's level) -> a new engine tensor."""
@@ -34,7 +36,11 @@ class Adapter(ABC):
     """
 
     offers: ClassVar[tuple[str, ...]] = ("voxels",)
-    """What it has layers on. One that offers "points" implements `PointAdapter`."""
+    """What it has layers on. One that offers "points" implements `PointAdapter`.
+
+    "voxels" means the geometries that are `basic`. "any geometry" adds the others, pooling, floor layers onto a level
+    that has its sites already, and a transposed layer after any layer of its stride. `ComposingAdapter` supplies those.
+    """
 
     precisions: ClassVar[dict[str, tuple[str, ...]]] = {"cpu": ("fp32",)}
     """The precisions that the engine really computes in, by kind of device."""
@@ -99,7 +105,18 @@ class Adapter(ABC):
 
     def unit(self, layer: Layer) -> Compute:
         """Convolution, bias, residual and ReLU. Override it to fuse them, and note that in `fused`."""
-        convolve, feats_of, bias, relu = self.convolution(layer), self.feats, layer.bias, layer.relu
+        return self.finished(layer, self.convolution(layer))
+
+    def pooling(self, name: str, geometry: Geometry, how: Pooling) -> Convolve:
+        """As `SparsePool` defines it, for an adapter that offers "any geometry"."""
+        raise NotImplementedError(f"{type(self).__name__} offers {ANY_GEOMETRY}, so it must define `pooling`")
+
+    def expect(self, geometry: Geometry) -> None:  # noqa: B027  # most engines need no warning
+        """Called before the first `tensor`, for each layer that will be bound only during a pass."""
+
+    def finished(self, layer: Layer, convolve: Convolve) -> Compute:
+        """A convolution, and the rest of its layer in torch."""
+        feats_of, bias, relu = self.feats, layer.bias, layer.relu
         if layer.int8 is not None:
             return self._int8_unit(layer, layer.int8, convolve)
 

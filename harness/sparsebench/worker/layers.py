@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn import functional
 
 from sparsebench.common.precisions import INT8
-from sparsebench.worker.adapter import Adapter, Compute
-from sparsebench.worker.geometry import DenseLayer, Geometry, Layer, subm
+from sparsebench.worker.adapter import ANY_GEOMETRY, Adapter, Compute
+from sparsebench.worker.geometry import DenseLayer, Geometry, Layer, not_offered, subm
 from sparsebench.worker.naming import Naming
 from sparsebench.worker.quantisation import Int8, quantise
 from sparsebench.worker.tensor import SparseTensor
@@ -93,13 +93,15 @@ class SparseConv(Unit):
         self.geometry = geometry
 
     def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        if not self.geometry.basic and ANY_GEOMETRY not in adapter.offers:
+            raise not_offered(self.name, str(self.geometry))
         if weight.requires_grad:  # even as a part of another unit's
             self.learned = weight
         self.int8 = self._quantised(adapter, weight)
         self.compute = adapter.unit(Layer(self.name, self.geometry, weight, bias, self.relu, self.int8))
 
     def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
-        target = x.level.after(self.name, self.geometry)
+        target = x.level.after(self.name, self.geometry, ANY_GEOMETRY in x.within.adapter.offers)
         int8 = self.int8
         added = None if residual is None else residual.feats_on(target, int8 and int8.residual)
         y = self.compute(x.data_at(int8 and int8.input), x.level, target, added)

@@ -23,7 +23,7 @@ class Placement:
         if geometry.kind == "floor":
             for axis, stride in enumerate(geometry.stride):
                 self.blocks[axis] *= stride
-        self.reach = max(self.reach, max(geometry.kernel) // 2)
+        self.reach = max(self.reach, max(geometry.extent) // 2)
 
     def onto_grid(self, coords: torch.Tensor, level: Level, limit: int = 2**63) -> tuple[torch.Tensor, tuple[int, ...]]:
         """Return non-negative coordinates and their grid, with fewer than `limit` cells if that is possible."""
@@ -50,11 +50,14 @@ class Placement:
 
     def restore(self, coords: torch.Tensor, level: Level) -> torch.Tensor:
         """The true coordinates of placed sites, counted in the cells of any level."""
-        state = level.root.state
+        placed = level  # the last level before it whose sites were handed to the engine
+        while placed.parent is not None and not {"origin", "moves"} & placed.state.keys():
+            placed = placed.parent
+        state, strides = placed.state, [own // base for own, base in zip(level.stride, placed.stride)]
         if "origin" in state:
-            return coords + coords.new_tensor([0, *(start // s for start, s in zip(state["origin"], level.stride))])
+            return coords + coords.new_tensor([0, *(start // s for start, s in zip(state["origin"], strides))])
         if "moves" in state:
             coords = coords.clone()
-            for axis, (column, moved, stride) in enumerate(zip(coords.T[1:], state["moves"], level.stride)):
+            for axis, (column, moved, stride) in enumerate(zip(coords.T[1:], state["moves"], strides)):
                 column += floor_div(moved[floor_div(column * stride, self.blocks[axis]).long()], stride)
         return coords

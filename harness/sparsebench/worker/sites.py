@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import torch
 
 from sparsebench.worker.geometry import Geometry
@@ -43,11 +45,33 @@ def find_sites(sites: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
 def dilated_sites(coords: torch.Tensor, geometry: Geometry, shape: tuple[int, ...]) -> torch.Tensor:
     """Return the sites that a dilating layer outputs on a grid of `shape`."""
     keys, rows = coords[:, 0].long(), torch.arange(len(coords), device=coords.device)
-    axes = zip(shape, geometry.kernel, geometry.stride, geometry.padding)
-    for axis, (cells, kernel, stride, padding) in enumerate(axes, start=1):
+    axes = zip(shape, geometry.extent, geometry.stride, geometry.padding, geometry.spacing)
+    for axis, (cells, extent, stride, padding, spacing) in enumerate(axes, start=1):
         padded = coords[rows, axis][:, None] + padding
-        reached = floor_div(padded, stride) - torch.arange(-(-kernel // stride), device=coords.device)
-        valid = (padded - reached * stride < kernel) & (reached >= 0) & (reached < cells)
+        reached = floor_div(padded, stride) - torch.arange(-(-extent // stride), device=coords.device)
+        within = padded - reached * stride
+        valid = (within < extent) & (reached >= 0) & (reached < cells)
+        if spacing > 1:
+            valid &= within % spacing == 0
         row, step = valid.nonzero(as_tuple=True)
         keys, rows = keys[row] * cells + reached[row, step], rows[row]
     return _coords_of(torch.unique(keys), shape)
+
+
+def floor_sites(coords: torch.Tensor, stride: tuple[int, ...]) -> torch.Tensor:
+    """Return the sites that a floor layer outputs."""
+    cells = floor_div(coords, coords.new_tensor((1, *stride)))
+    if not len(cells):
+        return cells
+    low, high = torch.aminmax(cells, dim=0)
+    return distinct_sites(cells - low, tuple((high - low + 1).tolist()[1:]))[0] + low.int()
+
+
+def neighbour_rows(fine: torch.Tensor, coarse: torch.Tensor, geometry: Geometry) -> torch.Tensor:
+    """Return, by tap and site of `coarse`, the row of `fine` that the tap joins it to, or -1."""
+    taps = itertools.product(*(range(0, extent, step) for extent, step in zip(geometry.extent, geometry.spacing)))
+    offsets = fine.new_tensor([[0, *tap] for tap in taps]) - fine.new_tensor((0, *geometry.padding))
+    if not len(fine) or not len(coarse):
+        return torch.full((len(offsets), len(coarse)), -1, device=fine.device)
+    wanted = coarse * coarse.new_tensor((1, *geometry.stride)) + offsets[:, None]
+    return find_sites(fine, wanted.flatten(0, 1)).view(len(offsets), -1)

@@ -113,12 +113,24 @@ def _takes_residual(layer: Any) -> bool:
 
 def check(name: str, adapter: Adapter, seed: int = 0) -> Conformance:
     case = CASES[name]
-    chain, frame = Chain(case), _generate(case, np.random.RandomState([zlib.crc32(name.encode()), seed]))
+    chain, frame = Chain(case), generate(case, np.random.RandomState([zlib.crc32(name.encode()), seed]))
     seed_weights(chain)
     samples = [_dense(chain, case, frame, sample) for sample in range(case.batch)]
     expected = {key: np.concatenate([sample[key] for sample in samples]) for key in samples[0]}
-    weights, network = forward.fold(copy.deepcopy(chain), adapter.dtype), Network(chain, adapter)
-    found = checked_pass(name, network, frame, expected, VOXELS if case.after_others else None)
+    return checked_layers(name, chain, adapter, frame, expected, VOXELS if case.after_others else None)
+
+
+def checked_layers(
+    name: str,
+    backbone: Backbone,
+    adapter: Adapter,
+    frame: Frame,
+    expected: dict[str, np.ndarray],
+    voxels: VoxelSpec | None,
+) -> Conformance:
+    """A `checked_pass`, and each layer alone where the precision could hide a fault."""
+    weights, network = forward.fold(copy.deepcopy(backbone), adapter.dtype), Network(backbone, adapter)
+    found = checked_pass(name, network, frame, expected, voxels)
     if found.verdict == "exact" and PRECISIONS[adapter.precision].hides_faults:
         alone = verdict(forward.findings(network, network.upload(frame), weights, torch.device("cpu")))
         if alone.layer:
@@ -141,7 +153,7 @@ def checked_pass(
     return Conformance(name, "exact", rel_l2=parity.rel_l2)
 
 
-def _generate(case: Case, random: np.random.RandomState) -> Frame:
+def generate(case: Case, random: np.random.RandomState) -> Frame:
     parts = []
     for sample in range(case.batch):
         cells = random.randint(case.margin, case.box, (case.sites, len(case.box)))

@@ -99,6 +99,8 @@ class Twins:
         bias = None if bias is None else self.exact(bias)
         twin._bind(self.oracle, weight, bias)
         copies, self.oracle.copies = self.oracle.copies, []
+        if isinstance(unit, SparseConv) and unit.geometry.kind == "transposed":
+            self._level(ours)  # if only pooling has read these sites so far, the oracle has not seen them
         y = type(unit).forward(twin, *inputs)  # the unit's own is intercepted
         values = self._in_the_order_of(ours, y) if isinstance(y, SparseTensor) else y
         product = values.detach().clone()
@@ -109,11 +111,17 @@ class Twins:
         return Result(values, product, weight, copies)
 
     def _level(self, x: SparseTensor) -> Level:
-        if x.level not in self._levels:
-            parent = None if x.level.parent is None else self._levels.get(x.level.parent)
-            self._levels[x.level] = replace(x.level, parent=parent, state={})
-            self.oracle.tensor(x.coords.to(self.device, copy=True), torch.empty(0), self._levels[x.level])
-        return self._levels[x.level]
+        twin = self._twin_of(x.level)
+        if "sites" not in twin.state:
+            self.oracle.tensor(x.coords.to(self.device, copy=True), torch.empty(0), twin)
+            if x.level.parent is not None and twin.parent is not None:
+                twin.parent.floors.update({key: twin for key, one in x.level.parent.floors.items() if one is x.level})
+        return twin
+
+    def _twin_of(self, level: Level) -> Level:
+        if level not in self._levels:
+            self._levels[level] = replace(level, parent=level.parent and self._twin_of(level.parent), state={})
+        return self._levels[level]
 
     def _in_the_order_of(self, ours: SparseTensor, exact: SparseTensor) -> torch.Tensor:
         sites, wanted = ours.coords.to(exact.coords), exact.coords
@@ -122,7 +130,7 @@ class Twins:
         one, other = ({"output.coords": rows, "output.feats": rows.double()} for rows in (sites, wanted))
         if detail := compare(one, other, TOLERANCES[EXACT], TORCH).detail:
             raise WrongSites(detail)
-        if ours.level in self._levels:
+        if "sites" in self._twin_of(ours.level).state:
             raise WrongSites("its rows are not in the order of their level's")
         return exact.feats[TORCH.row_order(wanted)[TORCH.row_order(sites).argsort()]]
 

@@ -16,6 +16,7 @@ from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.geometry import Level
 from sparsebench.worker.layers import Backbone, Unit, units
 from sparsebench.worker.model.plugins import adapter_class
+from sparsebench.worker.pooling import SparsePool
 from sparsebench.worker.tensor import Outputs, Pass, SparseTensor
 
 
@@ -55,6 +56,9 @@ class Network:
             raise InputError(f"two layers of the backbone are named {max(names, key=names.count)}")
         for unit in units(backbone):
             self._bind(unit)
+        for module in backbone.modules():
+            if isinstance(module, SparsePool):
+                module.bind(adapter)
         # What is left is plain torch. Half precision would round a learned exponent or a range's corner.
         backbone.to(adapter.device, self._full_dtype)
         for module in backbone.modules():

@@ -31,7 +31,8 @@ from sparsebench.common.requests import (
 )
 from sparsebench.common.specs import EngineSpec, NetworkSpec, Task
 from sparsebench.common.voxels import voxelise_batch
-from sparsebench.worker.checks import conformance, diagnosis, point_conformance, remembering
+from sparsebench.worker.adapter import ANY_GEOMETRY
+from sparsebench.worker.checks import conformance, diagnosis, geometry_conformance, point_conformance, remembering
 from sparsebench.worker.checks.judge import Judge
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.model import checkpoint
@@ -44,7 +45,7 @@ from sparsebench.worker.probes.burst import Burst
 from sparsebench.worker.process.imports import Imports
 from sparsebench.worker.tensor import Outputs
 
-SUITES = {"voxels": conformance, "points": point_conformance}
+SUITES = {"voxels": conformance, ANY_GEOMETRY: geometry_conformance, "points": point_conformance}
 SETTLED = 0.95  # warm-up ends when a pass is no longer this much faster than all before it
 MOST_WARM_UPS, WARM_UP_BUDGET_MS = 20, 1500
 PIECE_MS, FEWEST_PIECE_SITES = 30, 1000  # the size of the frames that show whether an engine remembers
