@@ -65,6 +65,8 @@ def authors_setup(case, golden):
     if case not in ALL:  # a network on points
         state = point_weights.make_state_dict(json.loads(str(golden["shapes"])), golden, seed=1)
         network = {"influence": "linear", "neighbour_limits": golden["limits"].tolist() or None}
+        if case.startswith("kpconv"):  # their limits are fixed, not calibrated on the data
+            network = {}
         return {"extends": case, "network": network}, {"epoch": 9, "model_state_dict": tensors(state)}
     state, (workload, _) = make_state_dict(GOLDEN / f"{case}.keys.json", int(golden["seed"])), ALL[case]
     assert checksum(state) == golden["weights_crc32"]
@@ -126,10 +128,10 @@ def test_a_variant_matches_its_authors_outputs(infer, case):
 
 
 @pytest.mark.parametrize("engine", ["kdtree", slow_engine("reference"), slow_engine("python38")])
-@pytest.mark.parametrize("case", ["kpfcnn", "kpfcnn-s3dis-deformable"])
+@pytest.mark.parametrize("case", ["kpfcnn", "kpfcnn-s3dis-deformable", "kpconvx-l", "kpconvd-l", "kpcnn"])
 def test_a_network_on_points_matches_its_authors_outputs(infer, case, engine):
     ours, golden, _ = infer(case, engine)
-    parity = compare(ours, {key: golden[key] for key in ("logits.coords", "logits.feats")}, TOLERANCES["fp32"])
+    parity = compare(ours, {key: golden[key] for key in golden if key.startswith("logits")}, TOLERANCES["fp32"])
     print(parity)
     assert parity.fault is None, parity.detail
 
