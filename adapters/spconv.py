@@ -31,6 +31,7 @@ class Spconv(ComposingAdapter):
         "large_kernel_fast_algo": "with it, spconv tunes each large kernel again in every timed pass",
     }
     precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
+    most_threads: ClassVar = {"cpu": 1}  # its CPU wheels share pointers between threads as they scatter
     trains_on: ClassVar[tuple[str, ...]] = ("cuda",)
     why_not_training: ClassVar = "spconv's backward pass asks for a CUDA stream, even in its CPU build"
     defaults: ClassVar[dict[str, Any]] = {"algorithm": None}
@@ -43,7 +44,7 @@ class Spconv(ComposingAdapter):
         self.engine: Any = importlib.import_module(f"{self.package}.pytorch")
         constants: Any = importlib.import_module(f"{self.package}.constants")
         self.constants = constants
-        self.constants.SPCONV_ALLOW_TF32 = precision == "tf32"  # separate from torch's own flag
+        self.set_global(constants, "SPCONV_ALLOW_TF32", precision == "tf32")  # separate from torch's own flag
         self.algorithm = self.settings["algorithm"] and self.choice("algorithm", self.engine.ConvAlgo)
         self.cpu_kernels = device.type not in self.fuses_on
         if self.cpu_kernels:

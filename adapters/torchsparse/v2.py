@@ -44,9 +44,9 @@ class TorchSparse2(TorchSparse):
         if capability < needed[precision]:
             raise Unsupported(f"TorchSparse needs compute capability {needed[precision] / 100} for {precision}")
         # On by default, whatever torch's flag says. In fp16 it only selects kernels that copy asynchronously.
-        self.backends.allow_tf32 = precision != "fp32" and capability >= needed["tf32"]
-        self.backends.benchmark = self.settings["benchmark"]
-        self.backends.hash_rsv_ratio = self.settings["hash_rsv_ratio"]
+        self.set_global(self.backends, "allow_tf32", precision != "fp32" and capability >= needed["tf32"])
+        self.set_global(self.backends, "benchmark", self.settings["benchmark"])
+        self.set_global(self.backends, "hash_rsv_ratio", self.settings["hash_rsv_ratio"])
         self.engine.tensor.set_allow_negative_coordinates(False)  # or dilating layers take bounds from the cloud
         self.new_cache = self.engine.utils.tensor_cache.TensorCache
         self.gather_scatter = self.settings["dataflow"] == "GatherScatter"

@@ -4,7 +4,20 @@ from __future__ import annotations
 
 import typer
 
-from sparsebench.cli import ahead, cache, compare, doctor, evaluate, infer, inspect, listing, recommend, results, run
+from sparsebench.cli import (
+    ahead,
+    cache,
+    compare,
+    deploy,
+    doctor,
+    evaluate,
+    infer,
+    inspect,
+    listing,
+    recommend,
+    results,
+    run,
+)
 from sparsebench.cli.map import segment_map
 from sparsebench.cli.options import with_groups_expanded
 from sparsebench.common import terminal
@@ -24,6 +37,7 @@ for command in (
     recommend.recommend,
     results.export,
     infer.infer,
+    deploy.deploy,
     inspect.inspect,
     doctor.doctor,
     ahead.prepare,

@@ -59,6 +59,9 @@ class Adapter(ABC):
     calibration: Calibration | None = None
     """Set by the harness before it binds a network in int8. An adapter needs only `Layer.int8`."""
 
+    most_threads: ClassVar[dict[str, int]] = {}
+    """By kind of device, where more threads give wrong answers. A benchmark shows that; a loaded model keeps to it."""
+
     tuning_folder: Path
     """Set before `tune` is called. All processes of this engine in one job share it, and the first finds it empty."""
 
@@ -82,6 +85,7 @@ class Adapter(ABC):
         self.fused: set[str] = set()  # of "bias", "residual" and "relu", those done in the engine's kernels
         self.dense_layers: set[str] = set()  # those that `dense_convolution` took over from torch
         self.copies: list[tuple[torch.nn.Parameter, torch.Tensor]] = []  # in training, and what each was made from
+        self.globals_set: list[tuple[Any, str, Any, Any]] = []  # each owner, name, earlier value and ours
 
     @abstractmethod
     def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> Any:
@@ -176,6 +180,11 @@ class Adapter(ABC):
     def effective_settings(self) -> dict[str, Any]:
         """The settings in force. Override it to read them back from the engine."""
         return self.settings
+
+    def set_global(self, owner: Any, name: str, value: Any) -> None:
+        """For a process-wide setting of the engine's. In an application it holds only while the model runs."""
+        self.globals_set.append((owner, name, getattr(owner, name, value), value))
+        setattr(owner, name, value)
 
     def choice(self, setting: str, options: Any) -> Any:
         """The member of an engine's enumeration that a setting names."""
