@@ -14,6 +14,7 @@ from sparsebench.common import system
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays, save_arrays, without_zeros
 from sparsebench.common.frame import Frame, thinned
+from sparsebench.common.graph import Graph
 from sparsebench.common.parity import tolerance_of
 from sparsebench.common.records import Diagnosis, LayerFacts, Process
 from sparsebench.common.requests import (
@@ -205,6 +206,13 @@ class Session:
             raise InputError("the network's float64 outputs are not finite: check the weights and the input features")
         save_arrays(Path(output), without_zeros(arrays))
         return layers
+
+    def trace_graph(self, network: NetworkSpec, frame: str, output: str) -> Graph:
+        from sparsebench.worker.probes.graph_trace import trace  # it needs the oracle's torch, not any engine's
+
+        graph, arrays = trace(network, Frame.load(frame))
+        save_arrays(Path(output), arrays)
+        return graph
 
     def convert_checkpoint(
         self, network: NetworkSpec, source: str, output: str, prefix: str | None, layout: str | None
