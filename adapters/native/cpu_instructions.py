@@ -19,7 +19,7 @@ from numba.core.registry import cpu_target
 from sparsebench.common.errors import Unsupported
 
 GROUP_BYTES = 4
-INT16, INT32, FLOAT = ir.IntType(16), ir.IntType(32), ir.FloatType()
+BYTE, INT16, INT32, NUMBER, FLOAT = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 # Linux's hardware capabilities on Arm: the entry of the auxiliary vector, and the bit. LLVM does not report these.
 ARM_CAPABILITIES = {"neon": (16, 1), "dotprod": (16, 20), "bf16": (26, 14)}
 
@@ -60,6 +60,17 @@ def call(b: Any, name: str, result: Any, *arguments: Any) -> Any:
     return b.call(cgutils.get_or_insert_function(b.module, kind, f"llvm.{name}"), arguments)
 
 
+def unpacked(context: Any, b: Any, signature: Any, values: Any) -> list[Any]:
+    """An intrinsic's arguments, with the fields of each array by name."""
+    pairs = zip(signature.args, values)
+    return [context.make_array(kind)(context, b, value) if hasattr(kind, "ndim") else value for kind, value in pairs]
+
+
+def broadcast(b: Any, value: Any, lanes: int) -> Any:
+    one = b.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, NUMBER(0))
+    return b.shuffle_vector(one, one, ir.VectorType(INT32, lanes)(None))
+
+
 def _as(b: Any, element: Any, *vectors: Any) -> list[Any]:
     return [b.bitcast(vector, ir.VectorType(element, LANES * 32 // element.width)) for vector in vectors]
 
@@ -96,7 +107,6 @@ class Product(NamedTuple):
         return GROUP_BYTES * 8 // (torch.finfo if self.inputs.is_floating_point else torch.iinfo)(self.inputs).bits
 
 
-BYTE = ir.IntType(8)
 PRODUCTS = {  # the best first
     "fp32": [Product(VECTORS, LANES, torch.float32, torch.float32, _floats)],
     "bf16": [

@@ -13,9 +13,20 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .cpu_instructions import BYTE, FLOAT, INT16, INT32, LANES, TILE_PAIRS, allow_features, product_for
+from .cpu_instructions import (
+    BYTE,
+    FLOAT,
+    INT16,
+    INT32,
+    LANES,
+    NUMBER,
+    TILE_PAIRS,
+    allow_features,
+    broadcast,
+    product_for,
+    unpacked,
+)
 
-NUMBER = ir.IntType(64)
 GROUPS = ir.VectorType(INT32, LANES)
 # The type of the weights' array tells numba which precision to compile. numpy has no bfloat16, so that is its bits.
 PRECISION_OF = {types.float32: "fp32", types.uint16: "bf16", types.int8: "int8", types.int16: "int8"}
@@ -35,7 +46,7 @@ def accumulate(
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
         allow_features(b.function)
-        arguments = _unpacked(context, b, signature, values)
+        arguments = unpacked(context, b, signature, values)
         width, count = b.extract_value(arguments[0].shape, 1), arguments[-2]
         for registers, pairs in enumerate(TILE_PAIRS, start=1):
             with b.if_then(b.icmp_signed("==", width, NUMBER(registers * LANES))):
@@ -70,7 +81,7 @@ def _tile(b: Any, precision: str, start: Any, pairs: int, registers: int, padded
     with cgutils.for_range(b, b.extract_value(weight.shape, 0)) as group:
         factors = [b.load(place, align=4) for place in vectors(weight, group.index, GROUPS)]
         for source, totals in zip(inputs, tile):
-            value = _broadcast(b, b.load(b.gep(source, [group.index]), align=1), LANES)
+            value = broadcast(b, b.load(b.gep(source, [group.index]), align=1), LANES)
             for total, factor in zip(totals, factors):
                 b.store(multiply_add(b, b.load(total), value, factor), total)
     for pair, totals in enumerate(tile):
@@ -100,14 +111,14 @@ def drain(
     precision = PRECISION_OF[weight.dtype]
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
-        sums, y, residual, _, affine, ending, first, last, left = _unpacked(context, b, signature, values)
+        sums, y, residual, _, affine, ending, first, last, left = unpacked(context, b, signature, values)
         numbers = [b.load(b.gep(ending.data, [NUMBER(i)])) for i in range(5)]
         width, columns = b.extract_value(sums.shape, 1), b.sub(b.extract_value(y.shape, 1), left)
         columns = b.select(b.icmp_signed("<", columns, width), columns, width)
         in_vectors = b.and_(columns, NUMBER(-LANES))
 
         def finish(row: Any, line: Any, column: Any, lanes: int) -> None:
-            least, most, inverse, step, lowest = (_broadcast(b, number, lanes) for number in numbers)
+            least, most, inverse, step, lowest = (broadcast(b, number, lanes) for number in numbers)
             floats, channel = least.type, b.add(left, column)
             bias, multiplier = (b.load(_elements(b, affine, NUMBER(i), column, floats), align=4) for i in (0, 1))
             place = _elements(b, sums, line, column, ir.VectorType(INT32 if precision == "int8" else FLOAT, lanes))
@@ -166,15 +177,5 @@ def _elements(b: Any, array: Any, row: Any, column: Any, kind: Any) -> Any:
     return b.bitcast(b.gep(b.bitcast(line, element.as_pointer()), [column]), kind.as_pointer())
 
 
-def _unpacked(context: Any, b: Any, signature: Any, values: Any) -> list[Any]:
-    pairs = zip(signature.args, values)
-    return [context.make_array(kind)(context, b, value) if hasattr(kind, "ndim") else value for kind, value in pairs]
-
-
 def _constant(kind: Any, value: float) -> Any:
     return kind([value] * kind.count)
-
-
-def _broadcast(b: Any, value: Any, lanes: int) -> Any:
-    one = b.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, NUMBER(0))
-    return b.shuffle_vector(one, one, ir.VectorType(INT32, lanes)(None))
