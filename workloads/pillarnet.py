@@ -41,14 +41,15 @@ class PillarFeatures(nn.Module):
         self.linear = Linear(f"{READER}.0", inputs, width, Norm(f"{READER}.1", EPS))
 
     def forward(self, points: torch.Tensor, rows: torch.Tensor, coords: torch.Tensor) -> torch.Tensor:
-        shifted = points[:, :3] - self.corner
-        centres = (coords[:, [2, 1]].to(points.dtype) + 0.5) * self.size
-        offsets = shifted[:, :2] - centres[rows]
+        points = points.T.contiguous()  # a row for each feature, since torch is slow on rows of two or three numbers
+        shifted = points[:3] - self.corner[:, None]
+        centres = (torch.stack([coords[:, 2], coords[:, 1]]).to(points.dtype) + 0.5) * self.size[:, None]
+        offsets = shifted[:2] - centres.gather(1, rows.expand(2, -1))
         if self.version == "lts":
-            columns = [offsets, points]
+            parts = [offsets, points]
         else:
-            columns = [points, shifted, offsets, shifted[:, 2:] - self.mid_height]
-        feats = self.linear(torch.cat(columns, dim=1))
+            parts = [points, shifted, offsets, shifted[2:] - self.mid_height]
+        feats = self.linear(torch.cat(parts).T)
         pillars = feats.new_zeros((len(coords), feats.shape[1]))  # after ReLU, no maximum is below zero
         return pillars.scatter_reduce_(0, rows[:, None].expand_as(feats), feats, "amax")
 

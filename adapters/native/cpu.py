@@ -69,7 +69,7 @@ def on_grid(convolve: Convolution, layer: DenseLayer) -> Callable[[torch.Tensor]
         batch_size, channels, *shape = x.shape
         if transposed:
             out = [cells * stride for cells in shape]
-            kernel_map = reverse(grid_map(batch_size, (*out,), (*shape,), kernel, stride, 0))
+            kernel_map = grid_map(batch_size, (*out,), (*shape,), kernel, stride, 0, backwards=True)
         else:
             out = [(cells + 2 * padding - size) // stride + 1 for cells, size in zip(shape, kernel)]
             kernel_map = grid_map(batch_size, (*shape,), (*out,), kernel, stride, padding)

@@ -20,9 +20,15 @@ def no_taps() -> KernelMap:
 
 @functools.lru_cache(maxsize=16)
 def grid_map(
-    batch_size: int, shape: tuple[int, ...], out: tuple[int, ...], kernel: tuple[int, ...], stride: int, padding: int
+    batch_size: int,
+    shape: tuple[int, ...],
+    out: tuple[int, ...],
+    kernel: tuple[int, ...],
+    stride: int,
+    padding: int,
+    backwards: bool = False,
 ) -> KernelMap:
-    """Of a dense convolution between two grids. It depends on their sizes alone, so it is kept."""
+    """Of a dense convolution between two grids, or of its transpose. It depends on their sizes alone, so it is kept."""
     inputs, outputs = (
         np.arange(batch_size * height * width, dtype=np.int32).reshape(batch_size, height, width)
         for height, width in (shape, out)
@@ -33,6 +39,6 @@ def grid_map(
         read = inputs[:, top::stride, left::stride][:, : out[0], : out[1]]
         rows += [read[read >= 0], outputs[read >= 0]]
         pairs = len(rows[-1])
-        spans.append((end, end + pairs, pairs))
+        spans.append((end + pairs, end, pairs) if backwards else (end, end + pairs, pairs))
         end += 2 * pairs
     return KernelMap(np.concatenate(rows), np.array(spans))
