@@ -9,6 +9,7 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.precisions import INT8
 from sparsebench.config.request import Request
 from sparsebench.config.workload import load_workload
+from sparsebench.run.output_folder import check_replaceable, whole_folder
 from sparsebench.run.plan import with_flags
 
 
@@ -19,10 +20,11 @@ def export(name: str, request: Request, output: Path) -> list[str]:
         raise InputError(f"libspconv computes in fp16 or in int8, not in {', '.join(request.precision)}")
     if importlib.util.find_spec("onnx") is None:
         raise InputError("--format libspconv needs the onnx library: pip install 'sparsebench[onnx]'")
+    check_replaceable(output)
     from sparsebench.run.libspconv.backbone import exported
     from sparsebench.run.libspconv.folder import save, summary
 
     backbone = exported(with_flags(load_workload(name), request), precision, request)
-    output.mkdir()
-    save(backbone, output)
+    with whole_folder(output) as folder:
+        save(backbone, folder)
     return summary(backbone, output)

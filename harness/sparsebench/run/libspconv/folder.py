@@ -54,12 +54,13 @@ def summary(backbone: Exported, folder: Path) -> list[str]:
         if node.op_type == "SparseConvolution" and attribute.name == "precision"
     )
     counts = " and ".join(f"{count} in {name}" for name, count in precisions.most_common())
+    sites, features = example.features.shape
     columns = f", indices in {backbone.axes} order" if backbone.axes else ""
     lines = [f"Wrote {folder / MODEL}. Its convolutions: {counts}."]
     if backbone.calibration:
         lines.append(f"Calibrated on {backbone.calibration}.")
     lines += [
-        f"The example is {backbone.scan}: {len(example.features):,} sites, {example.features.shape[1]} features{columns}.",
+        f"The example is {backbone.scan}: {sites:,} sites, {features} features{columns}.",
         "Relative L2 error against the oracle, in onnx's reference evaluator (libspconv itself has not run this file):",
     ]
     for number, output in enumerate(example.outputs):
