@@ -1,16 +1,21 @@
 """`sparsebench recommend` on stored records."""
 
 import json
+import re
+import shlex
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+from sparsebench.cache.digests import file_digest
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Record, Sustained
+from sparsebench.config.workload import load_workload
 from sparsebench.results import store
-from support.made_up_records import case, failed, record, save
+from support.made_up_records import case, evaluation, failed, record, save
 
 RESULTS = Path("results")
 
@@ -46,20 +51,23 @@ def test_it_names_the_engine_its_settings_the_runner_up_and_why_the_rest_are_out
         "4 frames of about 1,000 voxels, simulated input, untrained weights",
         "p50 11.0 ms and 90.9 fps from points to outputs, over 12 passes",
         "settings: algorithm=hash",
-        "runner-up: slow 1.0 in fp32",
-        "takes 2.00 times as long",
+        "2.00 times as fast as the baseline",
+        "300 MB in all, 30.0 of it for a pass",
+        "The part for a pass is the `peak MB` of `run`",
+        "runner-up, baseline: slow 1.0 in fp32",
         "slower: last",
         "excluded: wrong in fp32: mismatch: it went wrong",
-        "PyTorch eager mode; not with TensorRT, and not in int8",
+        "PyTorch eager mode, and not with TensorRT",
     ):
         assert line in result.stdout
+    assert [result.stdout.count(f"{name} 1.0") for name in ("quick", "slow", "last")] == [1, 1, 1]
 
 
 def test_engines_that_cannot_be_told_apart_tie():
     save(RESULTS, record(case("a", 10), case("b", 10.1, spread=(1.05, 1, 0.95)), case("c", 20)))
     (answer,) = answers()
     assert (answer["outcome"], best(), answer["runner_up"]["engine"]) == ("tie", [["a", "b"]], "c")
-    assert "tie between a 1.0 in fp32 and b 1.0 in fp32" in ask().stdout
+    assert re.findall(r"a tie|tied.*?: \w+", ask().stdout) == ["a tie", "tied, baseline: a", "tied: b"]
 
 
 def test_a_deadline_counts_voxelisation():
@@ -73,7 +81,7 @@ def test_a_deadline_counts_voxelisation():
 def test_a_deadline_that_is_barely_met_says_so():
     save(RESULTS, record(case("a", 10)))
     assert "by less than the doubt" in answers("--max-latency-ms 11.1")[0]["notes"][0]
-    assert answers("--max-latency-ms 20")[0]["notes"] == []
+    assert "doubt" not in ask("--max-latency-ms 20").stdout
 
 
 def test_a_sustained_run_decides_the_deadline_and_the_frame_rate():
@@ -128,8 +136,9 @@ def test_where_our_own_engine_leads_the_best_other_is_named_too():
     save(RESULTS, record(*ours, case("theirs", 10, settings={"mode": "fast"}), case("last", 20)))
     assert [option["engine"] for option in answers()[0]["best_other"]] == ["theirs"]
     assert "use ours 1.0 (sparsebench's own) in fp32" in ask().stdout
-    assert "best other engine: theirs 1.0 in fp32\n    settings: mode=fast" in ask().stdout
-    assert "best other engine: none that fits" in ask("--max-latency-ms 8").stdout
+    assert re.search("best other engine, baseline: theirs 1.0 in fp32: .*\n    settings: mode=fast", ask().stdout)
+    assert answers("--max-latency-ms 8")[0]["best_other"] == []
+    assert "excluded, baseline: theirs" in ask("--max-latency-ms 8").stdout
 
 
 def test_precisions_compete_only_under_an_accuracy_budget():
@@ -241,3 +250,104 @@ def test_a_result_for_an_earlier_network_does_not_compete():
     earlier = record(case("a", 1), case("b", 2), network_code="earlier")
     save(RESULTS, earlier, record(case("b", 20), day=1))
     assert best() == [["b"]]
+
+
+def test_speed_ups_are_over_what_the_user_would_otherwise_run():
+    save(RESULTS, record(case("reference", 100), case("ours", 5, own=True), case("theirs", 20)))
+    (answer,) = answers()
+    assert (answer["best"][0]["speedup"]["estimate"], answer["runner_up"]["baseline"]) == (pytest.approx(4), True)
+
+
+def test_a_sole_survivor_is_not_called_a_choice():
+    save(RESULTS, record(case("a"), failed("b")), record(case("a"), workload="other"))
+    printed = ask().stdout
+    assert "net on cpu: only a 1.0 in fp32 fits, so there is nothing to choose from" in printed
+    assert "other on cpu: only a 1.0 in fp32 was measured" in printed
+    assert [answer["uncontested"] for answer in answers()] == [True, True]
+
+
+def test_an_evaluation_decides_what_a_precision_costs():
+    lucky = {"miou": 0.6, "reference_miou": 0.6}  # on the few timed frames
+    full, narrow = record(case("a", 10, task=lucky)), record(case("a", 3, task=lucky), precision="bf16", day=1)
+    save(RESULTS, full, narrow, evaluation(full, "a", 0.62), evaluation(narrow, "a", 0.59))
+    chosen = {
+        flags: answers(flags)[0]["best"][0]["precision"] for flags in ("--max-score-drop 0.05", "--min-score 0.6")
+    }
+    assert chosen == {"--max-score-drop 0.05": "bf16", "--min-score 0.6": "fp32"}
+    assert "mIoU 0.5900 (-0.0300 from fp32) on 100 labelled scans" in ask("--max-score-drop 0.05").stdout
+    assert reasons("--max-score-drop 0.01") == {
+        "a": "the drop in mIoU on 100 labelled scans is 0.03, over the limit of 0.01"
+    }
+
+
+@pytest.mark.parametrize(
+    "other", [{"weights_digest": "retrained"}, {"code": "edited"}, {"voxels": {"size": [0.1] * 3}}, "version", "bf16"]
+)
+def test_a_score_counts_only_for_the_network_weights_precision_and_version_that_earned_it(other):
+    timed = record(case("a"))
+    scored = record(
+        case("a", version="2.0" if other == "version" else "1.0"), precision="bf16" if other == "bf16" else "fp32"
+    )
+    if isinstance(other, dict):
+        scored.workload = replace(scored.workload, **other)
+    save(RESULTS, timed, evaluation(scored, "a", 0.9))
+    assert answers("--min-score 0.5")[0]["outcome"] == "cannot tell"
+    save(RESULTS, evaluation(timed, "a", 0.9))
+    assert best("--min-score 0.5") == [["a"]]
+
+
+def test_a_drop_is_never_taken_between_two_sets_of_scans():
+    full, narrow = record(case("a", 10)), record(case("a", 3), precision="bf16", day=1)
+    save(RESULTS, full, narrow, evaluation(full, "a", 0.5, scans="hard"), evaluation(narrow, "a", 0.9, scans="easy"))
+    assert "was not measured; `sparsebench evaluate`" in reasons("--max-score-drop 0.01")["a"]
+
+
+def test_an_engine_that_was_wrong_on_labelled_scans_is_out():
+    timed = record(case("a", 10), case("b", 20))
+    save(RESULTS, timed, evaluation(timed, "a", None))
+    assert (best(), reasons()) == ([["b"]], {"a": "on labelled scans, mismatch: it went wrong"})
+
+
+def measured_from_files(name, weights, *flags, **fields):
+    """A record as `run --workload NAME --weights WEIGHTS` makes it."""
+    Path(name).write_text("extends: minkloc3d")
+    Path(weights).write_text("trained")
+    made = record(case("my-engine", 5), case("b", 20), workload=Path(name).stem, **fields)
+    made.command = shlex.join(["sparsebench", "run", "quick", "--workload", name, "--weights", weights, *flags])
+    made.workload.voxels = asdict(load_workload(name).voxels)
+    made.workload.weights, made.workload.weights_digest = weights, file_digest(Path(weights))
+    return made
+
+
+def test_it_names_the_checkpoint_and_ends_with_the_command_that_deploys_its_answer():
+    name, weights = "3 nets; $(mine).yaml", "epoch '9'.pth"
+    save(RESULTS, measured_from_files(name, weights, "--engine", "envs/my-engine.yaml", threads=4))
+    Path("model_3_nets_mine_my_engine_fp32").mkdir()
+    printed = ask().stdout
+    assert f"weights {weights} with SHA-256 {file_digest(Path(weights))}" in printed
+    assert shlex.split(printed.splitlines()[-1]) == [
+        *("sparsebench", "deploy", name, "--engine", "envs/my-engine.yaml", "--weights", weights),
+        *("--threads", "4", "--output", "model_3_nets_mine_my_engine_fp32_2"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "note"),
+    [
+        ("w.pth", "retrained", "w.pth does not hold the weights that were measured"),
+        ("net.yaml", "{extends: minkloc3d, voxels: {size: 0.5}}", "net.yaml has changed"),
+    ],
+)
+def test_no_command_deploys_another_network_than_was_measured(file, text, note):
+    save(RESULTS, measured_from_files("net.yaml", "w.pth"))
+    Path(file).write_text(text)
+    assert (answers()[0]["deploy"], note in ask().stdout) == (None, True)
+
+
+def test_a_narrower_precision_is_deployed_only_under_a_budget_or_by_name():
+    narrow = measured_from_files("net.yaml", "w.pth", precision="bf16", day=1)
+    narrow.cases = [case("my-engine", 1)]
+    save(RESULTS, measured_from_files("net.yaml", "w.pth"), narrow)
+    assert "--precision" not in ask().stdout
+    for flags in ("--max-rel-l2 0.1", "--precision bf16"):
+        assert "--precision bf16" in ask(flags).stdout.splitlines()[-1]

@@ -14,8 +14,11 @@ from sparsebench import report
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
 from sparsebench.common.records import Memory, Published, Sustained, Telemetry
+from sparsebench.common.schedule import Thresholds
+from sparsebench.report.console import summary, verdicts
 from sparsebench.report.content import Bars, Chart, section
-from support.made_up_records import case, failed, record, save
+from sparsebench.results.analysis import gate, pairing, standings
+from support.made_up_records import case, evaluation, failed, record, save
 
 RESULTS, REPORTS = Path("results"), Path("reports")
 
@@ -273,3 +276,87 @@ def test_a_figure_that_leaves_panels_out_says_so():
     chart = Chart("many", "Bars.", [Bars(str(number), []) for number in range(30)], {})
     (shown,) = section("Many", "", chart).blocks
     assert (len(shown.panels), shown.caption) == (24, "Bars. These are the last 24 of 30 panels.")
+
+
+@pytest.mark.parametrize(
+    ("engines", "expected"),
+    [
+        ("reference ours theirs other", "theirs"),
+        ("reference theirs", "theirs"),
+        ("ours reference", "reference"),
+        ("reference ours ours-too", "ours"),
+        ("reference", "reference"),
+    ],
+)
+def test_the_baseline_is_what_the_user_would_otherwise_run(engines, expected):
+    cases = [case(name, own=name.startswith("ours")) for name in engines.split()]
+    assert standings.baseline_of(record(failed("first"), *cases)) == expected
+
+
+def test_the_terminal_and_the_report_give_speed_ups_over_it_and_the_tasks_score(capsys):
+    task = {"label_agreement": 0.9926, "miou": 0.3056, "reference_miou": 0.3061}
+    made = record(case("reference", 100), case("theirs", 20), case("ours", 5, own=True, task=task))
+    save(RESULTS, made)
+    summary.conclude([made])
+    assert re.search(r"ours .* 4\.00x \(4\.00-4\.00\) +mIoU 0\.3056 +99\.26%", capsys.readouterr().out)
+    assert "is fastest, at 5.00 ms a frame: 4.00 times as fast as theirs" in twin(REPORTS)
+    assert {one["Over"] for one in rows(REPORTS, "Latency and speed-up")} == {"theirs"}
+
+
+def test_a_gates_row_gives_the_cause_of_its_verdict(capsys):
+    unsure = (1.1, 1, 0.9)
+    larger = record(case("a"), case("b", spread=unsure, process_mb=600), workload="larger")
+    wrong = record(case("a"), failed("b"), workload="wrong")
+    noisy = record(case("a"), case("b", spread=unsure), workload="noisy")
+    verdicts.print_markdown(gate.judge(pairing.pair_measured([larger, wrong, noisy]), Thresholds()))
+    printed = capsys.readouterr().out
+    for cells in (
+        "larger | regression | peak memory",
+        "wrong | wrong | mismatch",
+        "noisy | inconclusive | the interval",
+    ):
+        assert f"| {cells}" in printed
+
+
+def test_accuracy_is_set_against_the_latency_of_the_same_network_and_precision(tmp_path):
+    full, narrow = record(case("a", 10), case("b", 20)), record(case("a", 3), precision="bf16", day=1)
+    untimed = evaluation(narrow, "a", 0.4, precision="fp16")
+    scored = evaluation(full, "a", 0.62), evaluation(full, "b", None), evaluation(narrow, "a", 0.59), untimed
+    folder = rendered(tmp_path, full, narrow, *scored)
+    found = {(one["Engine"], one["Precision"]): one for one in rows(folder, "Scores of net")}
+    assert {key: (one["mIoU"], one["Drop from fp32"], one["Median ms"]) for key, one in found.items()} == {
+        ("a", "fp32"): ("0.6200", "-", "10.0"),
+        ("b", "fp32"): ("-", "-", "20.0"),
+        ("a", "bf16"): ("0.5900", "0.0300", "3.00"),
+        ("a", "fp16"): ("0.4000", "0.2200", "-"),
+    }
+    assert [text for text in drawn(folder, "accuracy") if text.startswith(("a ", "b "))] == ["a fp32", "a bf16"]
+    assert rows(folder, "Classes of net")[0].items() >= {"IoU": "car", "a fp32": "0.72000"}.items()
+    assert "a scores mIoU 0.6200 on 100 labelled scans. b computed a wrong answer on labelled scans" in twin(folder)
+
+
+def test_evaluations_alone_make_a_report_and_a_damaged_one_is_named(capsys):
+    _, path = save(RESULTS, *(evaluation(record(case("a"), day=day), "a", 0.5 + day / 10) for day in (0, 1)))
+    path.write_text(path.read_text().replace('"miou":', '"meow":'))
+    assert rows(report.ensure().parent, "Scores of net")[0]["mIoU"] == "0.5000"
+    assert f"skipping the damaged record {path}" in capsys.readouterr().err
+    save(RESULTS, evaluation(record(case("a"), day=2), "a", 0.7))
+    assert not report.is_current()
+
+
+def test_history_follows_each_host_and_stack_and_shows_memory_and_what_changed(tmp_path):
+    runs = []
+    for day in range(6):
+        upgraded = {"version": "1.1", "process_mb": 600} if day >= 4 else {}
+        runs.append(record(case("a", 20 if day % 2 else 10, **upgraded), day=day))
+        runs[-1].host.name = "odd" if day % 2 else "even"
+    folder = rendered(tmp_path, *runs)
+    assert {"a on odd", "a on even", "a 1.1"} <= set(drawn(folder, "history"))
+    assert {"peak MB", "larger"} <= set(drawn(folder, "history_memory"))
+    assert [(one["Host"], one["Step"], one["After MB"]) for one in rows(folder, "Steps")] == [
+        ("odd", "larger", "60.0"),
+        ("even", "larger", "60.0"),
+        ("odd", "slower", "30.0"),  # than on the other host, where it first ran
+    ]
+    assert rows(folder, "Changes")[0]["What changed"] == "lib: 1.0 -&gt; 1.1"
+    assert len(rows(folder, "Hosts and stacks")) == 4

@@ -9,6 +9,8 @@ from typing import Any
 
 from sparsebench.common import records
 from sparsebench.common.records import Case, Record
+from sparsebench.results.evaluations import EvaluatedCase, Evaluation, LabelledScans
+from sparsebench.results.metrics import Scores
 
 SPREAD = (0.99, 1.0, 1.01)
 LAYERS = [
@@ -123,9 +125,28 @@ def record(
     return Record(**usual | fields)
 
 
-def save(folder: Path, *made: Record) -> list[Path]:
+def evaluation(timed: Record, engine: str, miou: float | None, scans: str = "val", **fields: Any) -> Evaluation:
+    """Of that record's network and engine, on 100 scans. Without an mIoU, it is a mismatch."""
+    own = next(one for one in timed.cases if one.engine == engine)
+    scored = EvaluatedCase(engine=engine, stack=own.stack, status="mismatch", reason="it went wrong")
+    if miou is not None:
+        overall = {"miou": miou, "miou_all_classes": miou * 2 / 3, "accuracy": 0.9}
+        scores = Scores(overall, "1,000 labelled points", [miou + 0.1, None, miou - 0.1])
+        scored = EvaluatedCase(engine=engine, stack=own.stack, scores=scores, scans=100)
+    shared = "created", "run", "sparsebench_version", "code", "target", "host", "workload", "precision", "threads"
+    usual = {name: getattr(timed, name) for name in shared} | {
+        "id": f"{timed.created:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}",
+        "identity": uuid.uuid4().hex[:16],
+        "command": "sparsebench evaluate net",
+        "task": "segmentation",
+        "scans": LabelledScans(digest=scans, first=f"{scans}.bin", found=100, classes=["car", "bus", "road"]),
+    }
+    return Evaluation(case=scored, **usual | fields)
+
+
+def save(folder: Path, *made: Record | Evaluation) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / f"{one.identity}-{one.id}.json" for one in made]
+    paths = [folder / f"{one.identity}-{one.id}.{'json' if isinstance(one, Record) else 'eval'}" for one in made]
     for path, one in zip(paths, made, strict=True):
         path.write_bytes(one.to_json())
     return paths

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +15,7 @@ from sparsebench.cli.results import Results
 from sparsebench.common.errors import InputError
 
 if TYPE_CHECKING:
-    from sparsebench.results.analysis.recommend import Exclusion, Option, Recommendation
+    from sparsebench.results.analysis.recommend import Recommendation
     from sparsebench.results.tiled_records import AnyRecord
 
 EXIT_CODES = {"none fits": 1, "cannot tell": 3}
@@ -47,7 +47,10 @@ def recommend(
         float | None, _limit("SHARE", "Accuracy budget: labels, boxes or nearest neighbours equal to the oracle's.", 1)
     ] = None,
     max_score_drop: Annotated[
-        float | None, _limit("D", "Accuracy budget: mIoU or recall@1 lost against the oracle.", 1)
+        float | None, _limit("D", "Accuracy budget: mIoU, recall@1 or mAP lost against fp32.", 1)
+    ] = None,
+    min_score: Annotated[
+        float | None, _limit("S", "Accuracy budget: the least mIoU, recall@1 or mAP, as `evaluate` found it.", 1)
     ] = None,
     results: Results = Path("results"),
     as_json: Json = False,
@@ -56,6 +59,7 @@ def recommend(
 
     Exit 0: every workload has a choice or a tie; 1: none fits on some; 2: bad usage; 3: cannot tell.
     """
+    from sparsebench.report.console import recommendations
     from sparsebench.report.console.tables import print_line
     from sparsebench.results import store
     from sparsebench.results.analysis import recommend as choosing
@@ -70,6 +74,7 @@ def recommend(
         max_rel_l2=max_rel_l2,
         min_agreement=min_agreement,
         max_score_drop=max_score_drop,
+        min_score=min_score,
     )
     for name, value in asdict(limits).items():
         if value is not None and not math.isfinite(value):
@@ -77,15 +82,16 @@ def recommend(
     records = store.load_current(results)
     if not workload:  # a deployment's limits are not meant for a training step, unless it is asked for by name
         records = [record for record in records if not record.workload.training] or records
-    found = choosing.recommend(_narrowed(records, target, workload, precision), limits)
+    found = choosing.recommend(_narrowed(records, target, workload, precision), limits, store.load_evaluations(results))
+    found = [
+        one if not limits.budgets_accuracy and _is_narrower(one, found) else _with_command(one, records)
+        for one in found
+    ]
     if as_json:
         content = {"measured": choosing.MEASURED, "limits": asdict(limits), "recommendations": list(map(asdict, found))}
         print(json.dumps(content, indent=1))
     else:
-        lines = [line for one in found for line in (*_lines(one, limits.percentile), "")]
-        if len({precision for one in found for precision in one.precisions}) > 1 and not limits.budgets_accuracy:
-            lines.append("Precisions compete only under an accuracy budget, such as --max-rel-l2.")
-        print_line("\n".join([*lines, choosing.MEASURED]))
+        print_line(recommendations.text(found, limits))
     raise typer.Exit(min((EXIT_CODES[one.outcome] for one in found if one.outcome in EXIT_CODES), default=0))
 
 
@@ -105,64 +111,24 @@ def _narrowed(records: list[AnyRecord], *wanted: list[str] | None) -> list[AnyRe
     return [record for record in records if not record.sweep or names(record) not in unswept]
 
 
-def _lines(one: Recommendation, percentile: int) -> list[str]:
-    from sparsebench.results.analysis.caveats import counted, listed
+def _with_command(one: Recommendation, records: list[AnyRecord]) -> Recommendation:
+    from sparsebench.common.records import Record
+    from sparsebench.run.deploy_command import NotDeployable, deploy_command
 
-    names = listed([_name(option) for option in one.best])
-    headlines = {"choice": f"use {names}", "tie": f"tie between {names}"}
-    if one.map:
-        subject = f"map {one.map.name}, {one.map.points:,} points, voxels {one.voxel_m:g} m, halo {one.halo_m:g} m"
-    else:
-        subject = f"batch {one.batch}, {counted(one.frames or 0, 'frame')} of about {one.voxels:,} voxels"
-    basis = [one.hardware, "/".join(one.precisions), counted(one.threads, "thread"), subject, *one.labels]
-    lines = [f"{one.workload} on {one.target}: {headlines.get(one.outcome, one.outcome)}", f"  ({', '.join(basis)})"]
-    for option in one.best:
-        lines += [f"  {_figures(option, percentile)}", *_settings(option)]
-    if one.best_other is not None:
-        names = listed([_name(option) for option in one.best_other])
-        if len(one.best_other) > 1:
-            names = f"tie between {names}"
-        lines.append(f"  best other engine: {names or 'none that fits'}")
-        lines += [line for option in one.best_other if option not in one.best for line in _settings(option)]
-    if one.runner_up:
-        lines.append(f"  runner-up: {_figures(one.runner_up, percentile)}")
-    lines += [f"  slower: {_figures(option, percentile)}" for option in one.slower]
-    for out in one.excluded:
-        lines.append(f"  excluded: {out.engine} {_variant(out)}: {' '.join('; '.join(out.reasons).split())}")
-    return lines + [f"  note: {note}" for note in one.notes]
+    record = next((record for record in records if one.best and record.id == one.best[0].record), None)
+    if not isinstance(record, Record):
+        return one
+    try:
+        command = deploy_command(record, one.best[0].engine)
+    except NotDeployable as reason:
+        return replace(one, notes=[*one.notes, f"There is no command to deploy it: {reason}."])
+    notes = [f"Deploying it needs {name}, which is not here." for name in command.missing]
+    return replace(one, deploy=command.line, notes=one.notes + notes)
 
 
-def _settings(option: Option) -> list[str]:
-    from sparsebench.report.formatting import pairs_text
+def _is_narrower(one: Recommendation, found: list[Recommendation]) -> bool:
+    """Than another answer for its workload. Without a budget, nothing says that its accuracy will do."""
+    from sparsebench.results.analysis.recommend import width_order
 
-    return [f"    settings: {pairs_text(option.settings)}"] if option.settings else []
-
-
-def _name(option: Option) -> str:
-    from sparsebench.results.analysis.caveats import OWN
-
-    version = f" {option.version}" if option.version and "@" not in option.engine else ""
-    own = f" ({OWN})" if option.own else ""
-    return f"{option.engine}{version}{own} {_variant(option)}"
-
-
-def _variant(one: Option | Exclusion) -> str:
-    return f"in {one.precision} with tiles of {one.tile_m:g} m" if one.tile_m else f"in {one.precision}"
-
-
-def _figures(option: Option, percentile: int) -> str:
-    from sparsebench.report.formatting import number
-    from sparsebench.results.analysis.caveats import bounds
-
-    source = f"a sustained run of {option.samples} frames" if option.sustained else f"{option.samples} passes"
-    time = f"{number(option.frame_ms)} ms" if option.frame_ms else "unknown"
-    facts = [f"p{percentile} {time} and {number(option.fps)} fps from points to outputs, over {source}"]
-    if option.points_per_s:
-        facts = [f"{number(option.points_per_s)} points a second"]
-    if option.memory_mb is not None:
-        facts.append(f"{number(option.memory_mb)} MB in all")
-    if option.energy_mj is not None:
-        facts.append(f"{number(option.energy_mj)} mJ a frame")
-    if ratio := option.time_ratio:
-        facts.append(f"takes {ratio.estimate:.2f} times as long ({bounds(ratio)})")
-    return f"{_name(option)}: {'; '.join(facts)}"
+    rivals = [other for other in found if (other.target, other.workload) == (one.target, one.workload)]
+    return any(width_order(other.precisions[0]) < width_order(one.precisions[0]) for other in rivals)

@@ -15,7 +15,7 @@ def report(
     results: Results = Path("results"),
     output: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write the report.")] = Path("reports"),
     baseline: Annotated[
-        str | None, typer.Option(metavar="ENGINE", help="Give speed-ups over this engine, in place of the first.")
+        str | None, typer.Option(metavar="ENGINE", help="Give speed-ups over this engine, in place of the usual.")
     ] = None,
 ) -> None:
     """Render the report from stored results."""

@@ -8,12 +8,14 @@ from dataclasses import replace
 from sparsebench.common.records import Record
 from sparsebench.report.content import MOST_PANELS, Answer, MachineAnswers
 from sparsebench.report.formatting import number
+from sparsebench.report.scores import score_text
 from sparsebench.report.sections.scaling import axis_name, curves
 from sparsebench.report.sections.time_spent import stage_times
 from sparsebench.report.study import Study
+from sparsebench.results.analysis.accuracy import accuracy_of, wrong_in
 from sparsebench.results.analysis.caveats import OWN, bounds, counted, engine_label, labels, listed, warnings
 from sparsebench.results.analysis.questions import grouped, machine, typical_voxels
-from sparsebench.results.analysis.standings import Ranked, leaders, speedup
+from sparsebench.results.analysis.standings import Ranked, is_oracle, leaders, speedup
 
 CLEAR_LEAD = 1.1  # stages are timed less often than whole passes, and cannot explain a smaller one
 FAILURES = {
@@ -72,7 +74,7 @@ def _tally(study: Study, records: list[Record]) -> list[str]:
 def _regressions(study: Study, records: list[Record]) -> list[str]:
     shown = {record.id for record in records}
     steps = [step for history in study.histories for step in history.steps if step.after.record.id in shown]
-    named = [f"{s.after.case.engine} on {study.names[s.after.record.id]}" for s in steps if s.regression]
+    named = dict.fromkeys(f"{s.after.case.engine} on {study.names[s.after.record.id]}" for s in steps if s.regression)
     return [f"Worse than in the run before (see History): {'; '.join(named)}."] if named else []
 
 
@@ -84,11 +86,11 @@ def _answer(study: Study, record: Record) -> Answer:
         basis.append(f"{passes} in {processes}")
     return Answer(
         subject=study.names[record.id],
-        sentence=_sentence(record, ranked) + _best_other(ranked),
+        sentence=_sentence(record, ranked) + _best_other(ranked) + _accuracy(study, ranked),
         leaders=[study.engine(one.case.engine) for one in leaders(ranked)],
         basis="; ".join([*basis, record.precision, counted(record.threads, "thread")]),
         labels=labels(record),
-        warnings=_failures([record]) + warnings(record),
+        warnings=_failures([record]) + _wrong_elsewhere(study, ranked) + warnings(record),
     )
 
 
@@ -103,19 +105,31 @@ def _sentence(record: Record, ranked: list[Ranked]) -> str:
         return f"{names} passed and takes {times}. No other engine was measured with it."
     if len(ranked) == 1:
         return f"Only {names} passed. It takes {times}."
+    best = ranked[0]
+    usual = next(one for one in ranked if one.case.engine == one.baseline)
     if len(front) > 1:
-        return f"{names} tie, at {times}: this run cannot tell them apart."
-    best, second = ranked[:2]
-    ratio = speedup(record, best.case, second.case)
-    lead = f"{ratio.estimate:.2f} times as fast as {second.case.engine} ({bounds(ratio)})"
-    return f"{names} is fastest, at {times}: {lead}.{_cause(best, second) if ratio.estimate > CLEAR_LEAD else ''}"
+        tie = f"{names} tie, at {times}: this run cannot tell them apart."
+        return tie if usual in front else f"{tie} {best.case.engine} is {_lead(best, usual)}."
+    other = min(ranked[1:], key=lambda one: is_oracle(one.case)) if usual is best else usual
+    cause = _cause(best, other) if speedup(record, best.case, other.case).estimate > CLEAR_LEAD else ""
+    return f"{names} is fastest, at {times}: {_lead(best, other)}.{cause}"
+
+
+def _lead(best: Ranked, other: Ranked) -> str:
+    ratio = speedup(best.record, best.case, other.case)
+    return f"{ratio.estimate:.2f} times as fast as {other.case.engine} ({bounds(ratio)})"
 
 
 def _best_other(ranked: list[Ranked]) -> str:
-    others = [one for one in ranked if not one.case.own]
+    others = [one for one in ranked if not one.case.own and not is_oracle(one.case)]
     if len(others) < 2 or not ranked[0].case.own:
         return ""
     return f" Of the other engines, {_outcome(others)}, at {number(others[0].latency_ms.estimate)} ms."
+
+
+def _accuracy(study: Study, ranked: list[Ranked]) -> str:
+    score = accuracy_of(ranked[0], study.evaluations) if ranked else None
+    return f" {ranked[0].case.engine} scores {score_text(score)}." if score else ""
 
 
 def _cause(best: Ranked, second: Ranked) -> str:
@@ -125,6 +139,11 @@ def _cause(best: Ranked, second: Ranked) -> str:
     if len(gains) < len(ours) or gains[stage] <= 0:
         return ""
     return f" It gains most {'' if stage.startswith('Between') else 'in '}{stage.lower()}."
+
+
+def _wrong_elsewhere(study: Study, ranked: list[Ranked]) -> list[str]:
+    wrong = [one.case.engine for one in ranked if wrong_in(one, study.evaluations)]
+    return [f"{listed(wrong)} {FAILURES['mismatch']} on labelled scans (see Accuracy)."] if wrong else []
 
 
 def _failures(records: list[Record]) -> list[str]:

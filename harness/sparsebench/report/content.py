@@ -81,6 +81,7 @@ class Plot:
     series: list[Series]
     x_ticks: Mapping[float, str] | None = None
     logarithmic: bool = False
+    rules: Mapping[float, str] | None = None  # labelled vertical lines, by their x
     y_span: float | None = None  # the axis covers the values and at least this much, in place of starting at 0
 
 

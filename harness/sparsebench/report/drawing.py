@@ -6,6 +6,7 @@ import io
 import math
 import textwrap
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -132,7 +133,8 @@ def _plot(axes: Axes, panel: Plot) -> None:
                 x, y, color=series.swatch.colour, lw=1.2, drawstyle="steps-mid", marker="o" if len(x) == 1 else ""
             )
         else:
-            size = 7 if series.style == "dots" else 4.5 if len(x) < CROWDED else 0
+            broken = any(map(math.isnan, y))  # then a point may have no line to show it
+            size = 7 if series.style == "dots" else 4.5 if len(x) < CROWDED else 1.5 if broken else 0
             axes.plot(x, y, ls="-" if series.style == "line" else "", lw=1.2, ms=size, **_marker(series.swatch))
         if series.intervals:
             at, low, high = zip(*((x, one.low, one.high) for x, one in series.intervals), strict=True)
@@ -153,12 +155,35 @@ def _plot(axes: Axes, panel: Plot) -> None:
         axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=FuncFormatter(_tick))
     else:
         axes.set_xticks(list(panel.x_ticks), list(panel.x_ticks.values()))
+    _rules(axes, panel.rules or {})
     axes.grid(axis="y")
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
     # With their places given, matplotlib does not measure every tick to find them.
     axes.xaxis.set_label_coords(0.5, -0.15)
     axes.yaxis.set_label_coords(-0.15, 0.5)
     axes.set_title("", y=1)
+
+
+def _rules(axes: Axes, rules: Mapping[float, str]) -> None:
+    """From the right, a rule gets its label if there is room beside the last label."""
+    if not 0 < len(rules) < CROWDED:
+        return
+    across, (left, right), labelled = axes.get_xaxis_transform(), axes.get_xlim(), math.inf
+    axes.vlines(list(rules), 0, 1, transform=across, color=QUIET, lw=0.7, linestyles="dotted", zorder=1)
+    for x in sorted(rules, reverse=True):
+        if labelled - x > (right - left) / 20:
+            axes.text(
+                x,
+                0.02,
+                _shortened(rules[x], 26),
+                transform=across,
+                rotation=90,
+                ha="right",
+                size=6.5,
+                color=QUIET,
+                va="bottom",
+            )
+            labelled = x
 
 
 def _picture(axes: Axes, panel: Picture) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sparsebench.report.content import Row, cell
 from sparsebench.report.formatting import told_apart
+from sparsebench.results.analysis.accuracy import Accuracy
 from sparsebench.results.analysis.caveats import counted
 from sparsebench.results.evaluations import Evaluation
 from sparsebench.results.metrics import CLASS_SCORES, MAIN_SCORES, TITLES
@@ -21,6 +22,11 @@ def class_rows(scored: list[Evaluation]) -> list[Row]:
         {CLASS_SCORES[scored[0].task][1]: kind, **{name: cell(by[row], ".5f") for name, by in columns.items()}}
         for row, kind in enumerate(scored[0].scans.classes)
     ]
+
+
+def score_text(score: Accuracy) -> str:
+    drop = f" ({-score.drop:+.4f} from fp32)" if score.drop else ""
+    return f"{TITLES[score.name]} {score.value:.4f}{drop} on {counted(score.scans, 'labelled scan')}"
 
 
 def basis(one: Evaluation) -> str:

@@ -17,7 +17,7 @@ from sparsebench.results.analysis.history import History, histories
 from sparsebench.results.analysis.newest import current, oldest_first
 from sparsebench.results.analysis.questions import label, question, typical_voxels
 from sparsebench.results.analysis.results import Result
-from sparsebench.results.analysis.standings import Ranked, ranking
+from sparsebench.results.analysis.standings import Ranked, baseline_of, ranking
 from sparsebench.results.evaluations import Evaluation
 from sparsebench.results.tiled_records import AnyRecord, TiledRecord
 
@@ -116,7 +116,7 @@ def read_study(root: Path, baseline: str | None) -> Study:
         histories=histories(record for record in everything if question(record) in asked),
         evaluations=evaluations[-MOST_RECORDS:],
         baseline=baseline,
-        rankings={record.id: ranking(record, baseline) for record in records},
+        rankings={record.id: ranking(record, baseline_of(record, baseline)) for record in records},
         names=_names(records),
         swatches={name: Swatch(COLOURS[i % len(COLOURS)], MARKERS[i % len(MARKERS)]) for i, name in enumerate(order)},
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from sparsebench.common.records import EngineResult, Host, Part, Stamp, WorkloadFacts
 from sparsebench.results.metrics import MAIN_SCORES, Scores
@@ -35,7 +34,7 @@ class Evaluation(Stamp):
     target: str
     host: Host
     workload: WorkloadFacts
-    task: Literal["segmentation", "retrieval", "detection"]
+    task: str  # its kind
     scans: LabelledScans
     precision: str
     calibration: str | None = None  # a hash of an int8 network's ranges
@@ -44,6 +43,8 @@ class Evaluation(Stamp):
 
     def __post_init__(self) -> None:
         scores = self.case.scores
+        if self.task not in MAIN_SCORES:
+            raise ValueError(f"{self.task} is no task that is scored")
         if (self.case.status == "ok") != (scores is not None and MAIN_SCORES[self.task] in scores.overall):
             raise ValueError("its status and its scores disagree")
         if scores and len(scores.by_class) != len(self.scans.classes):

@@ -27,6 +27,7 @@ from sparsebench.inputs.source import Source, find_source
 from sparsebench.results import store
 from sparsebench.results.analysis.caveats import counted
 from sparsebench.results.evaluations import EvaluatedCase, Evaluation, LabelledScans
+from sparsebench.results.metrics import TASK_SCORES
 from sparsebench.run.frame_job import FrameJob, Prepared
 from sparsebench.run.ground_truth import GroundTruth, Labelled, ground_truth
 from sparsebench.run.plan import make_plan
@@ -45,8 +46,8 @@ def evaluate(request: Request, boxes: Path | None, positions: list[str]) -> list
     workload = jobs[0].workload
     if not workload.input.scans:
         raise InputError("give the labelled scans with --scan")
-    if workload.task is None:
-        raise InputError(f"{workload.name} has no `task`, so nothing says what to score; see docs/accuracy.md")
+    if workload.task is None or workload.task.kind not in TASK_SCORES:
+        raise InputError(f"{workload.name} has no `task` that can be scored: those are {', '.join(TASK_SCORES)}")
     source = find_source(workload, frames=sys.maxsize, batch=1)
     positions = positions or ([workload.input.positions] if workload.input.positions else [])
     truth = ground_truth(workload, source.samples, boxes, positions)

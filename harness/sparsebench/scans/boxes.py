@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from sparsebench.scans.columns import plain_name
 from sparsebench.scans.limits import reading
 from sparsebench.scans.paths import scan_name
 from sparsebench.scans.positions import NAME_COLUMNS, scan_names
-from sparsebench.scans.text import Table, read_table
-from sparsebench.scans.units import metres_in
+from sparsebench.scans.text import COMMENTS, Table, read_table
+from sparsebench.scans.units import is_unit, metres_in
 
 CLASS_COLUMNS = ("class", "label", "category")
 
@@ -58,7 +57,16 @@ def read_boxes(path: Path, classes: Sequence[str]) -> dict[str, np.ndarray]:
 
 
 def _named_above(path: Path, table: Table) -> list[str]:
-    """A table starts at its first numbers, so scans without objects that come first lie above it."""
+    """A table starts at its first two numbers, so scans without objects that come first lie above it."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        cells = [line.strip(",;|\"' \t\n") for line in itertools.islice(file, table.start)]
-    return [scan_name(cell) for cell in cells if cell and not re.search(r"[,;|\t]", cell)]
+        lines = [line.strip() for line in itertools.islice(file, table.start)]
+    names = []
+    for line in reversed(lines):
+        cells = [cell for part in line.split(table.separator) if (cell := part.strip("\"' "))]
+        if "x" in map(plain_name, cells):  # the header
+            break
+        if len(cells) == 1:
+            names.append(scan_name(cells[0]))
+        elif cells and not line.startswith(COMMENTS) and not any(map(is_unit, cells)):
+            raise InputError(f"the line {line[:60]!r} lacks x or y. Complete or remove it.")
+    return names

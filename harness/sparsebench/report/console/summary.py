@@ -11,9 +11,11 @@ from sparsebench.report.console.tiled import print_tiled
 from sparsebench.report.content import Row, cell
 from sparsebench.report.formatting import number, workload_name
 from sparsebench.results.analysis.caveats import OWN, counted, warnings
+from sparsebench.results.analysis.limits import agreement
 from sparsebench.results.analysis.questions import label, typical_voxels
 from sparsebench.results.analysis.results import FrameResult, Result, frame_results, voxelise_ms
-from sparsebench.results.analysis.standings import Ranked, with_ranks
+from sparsebench.results.analysis.standings import Ranked, baseline_of, with_ranks
+from sparsebench.results.metrics import MAIN_SCORES, TITLES
 from sparsebench.results.tiled_records import AnyRecord, TiledRecord
 
 
@@ -27,7 +29,8 @@ def conclude(records: Sequence[AnyRecord]) -> None:
 
 
 def _print_frames(records: list[Record]) -> None:
-    print_rows([_row(result) for record in records for result in with_ranks(record)], left=3)
+    rows = [_row(result) for record in records for result in with_ranks(record, baseline_of(record))]
+    print_rows(rows, left=3, unless_empty=["task score", "agreement"])
     print_line("")
     for line in dict.fromkeys(
         [*(line for record in records for line in _notes(record)), *_remarks(frame_results(records))]
@@ -52,7 +55,13 @@ def _row(result: Result) -> Row:
         "rel. L2": cell(case.parity.rel_l2 if case.parity else None, ".1e"),
         "rank": ranked.rank if ranked else None,
         "speed-up": _speedup(ranked) if ranked else None,
+        "task score": _task_score(ranked.case.task) if ranked else None,
+        "agreement": cell(agreement(ranked.case.task), ".2%") if ranked else None,
     }
+
+
+def _task_score(task: dict[str, float]) -> str | None:
+    return next((f"{TITLES[name]} {task[name]:.4f}" for name in MAIN_SCORES.values() if name in task), None)
 
 
 def _speedup(ranked: Ranked) -> str:
@@ -91,6 +100,10 @@ def _remarks(rows: list[FrameResult]) -> list[str]:
             frames = f"{run.missed_deadlines} of {len(run.samples_ms)} deadlines"
             remarks.append(f"{case.engine} on {name}: missed {frames} at {run.rate_hz:g} Hz, from points to outputs")
     remarks += [f"{result.case.engine} is {OWN} engine." for result in rows if result.case.own]
+    if any(agreement(result.case.task) is not None for result in rows):
+        remarks.append("Agreement is the share of labels, boxes or nearest neighbours that equal the oracle's.")
+    if any(_task_score(result.case.task) for result in rows):
+        remarks.append("Task scores are of the timed frames only; `sparsebench evaluate` scores every labelled scan.")
     workloads = [result.record.workload for result in rows]
     if any(workload.reduced for workload in workloads):
         remarks.append("This suite uses smaller scans than real ones; `sparsebench run full` uses full-size ones.")

@@ -17,6 +17,7 @@ STYLES = {
     "mismatch": "red",
     "crashed": "red",
     "slower": "red",
+    "regression": "red",
     "wrong": "red",
     "broken": "red",
 }
@@ -32,9 +33,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: 
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
-def print_rows(rows: Sequence[Row], left: int) -> None:
-    """The first row's keys are the headers."""
-    print_table(list(rows[0]), ([as_cell(row.get(header)).text for header in rows[0]] for row in rows), left)
+def print_rows(rows: Sequence[Row], left: int, unless_empty: Sequence[str] = ()) -> None:
+    """The first row's keys are the headers. The columns `unless_empty` are left out where they hold nothing."""
+    headers = [header for header in rows[0] if header not in unless_empty or any(row.get(header) for row in rows)]
+    print_table(headers, ([as_cell(row.get(header)).text for header in headers] for row in rows), left)
 
 
 def print_line(text: str) -> None:

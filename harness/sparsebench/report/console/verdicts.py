@@ -29,11 +29,27 @@ def _named(outcome: Outcome) -> list[tuple[str, Comparison]]:
     return list(zip(told_apart(comparisons, names, DISTINCTIONS), comparisons, strict=True))
 
 
+def _verdict(one: Comparison) -> tuple[str, str]:
+    """Of the whole row, with its cause. The comparison's own verdict is only that on latency."""
+    if one.verdict in ("wrong", "broken"):
+        return one.verdict, one.regressions[0].partition(":")[0]
+    if one.regressions:
+        causes = [line.partition(" is up")[0].partition(":")[0] for line in one.regressions]  # without their figures
+        return "slower" if one.verdict == "slower" else "regression", ", ".join(causes)
+    if one.uncompared:
+        return "inconclusive", "not everything was compared"
+    if one.verdict == "inconclusive":
+        return one.verdict, "the interval is too wide" if one.latency_ratio else "too few processes"
+    return one.verdict, ""
+
+
 def _row(name: str, one: Comparison) -> dict[str, str]:
     time, maps = one.latency_ratio, one.kernel_map_ratio
+    verdict, cause = _verdict(one)
     return {
         "workload": name,
-        "verdict": one.verdict,
+        "verdict": verdict,
+        "cause": cause,
         "time ratio": f"{time.estimate:.3f}" if time else "-",
         "interval": f"{time.low:.3f} to {time.high:.3f}" if time else "-",
         "latency ms": " to ".join(map(number, one.latency_ms)) if one.latency_ms else "-",
@@ -80,7 +96,7 @@ def _findings(outcome: Outcome) -> list[str]:
 
 def print_terminal(outcome: Outcome) -> None:
     if outcome.comparisons:
-        print_rows([_row(name, one) for name, one in _named(outcome)], left=2)
+        print_rows([_row(name, one) for name, one in _named(outcome)], left=3, unless_empty=["cause"])
         print_line("")
     print_line("\n".join([*_findings(outcome), "", _headline(outcome)]))
 
@@ -88,7 +104,7 @@ def print_terminal(outcome: Outcome) -> None:
 def print_markdown(outcome: Outcome) -> None:
     lines = [f"### {escape(_headline(outcome))}", ""]
     if rows := [_row(name, one) for name, one in _named(outcome)]:
-        lines += [f"| {' | '.join(rows[0])} |", "|---|---|" + "--:|" * (len(rows[0]) - 2)]
+        lines += [f"| {' | '.join(rows[0])} |", "|---|---|---|" + "--:|" * (len(rows[0]) - 3)]
         lines += [f"| {' | '.join(map(escape, row.values()))} |" for row in rows]
         lines.append("")
     print_line("\n".join([*lines, *(f"- {escape(line)}" for line in _findings(outcome))]))

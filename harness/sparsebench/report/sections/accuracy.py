@@ -43,8 +43,8 @@ def accuracy(study: Study) -> Section:
         if dots:
             panels.append(Plot(name, "median ms", TITLES[MAIN_SCORES[group[0].task]], dots, y_span=SCORE_SPAN))
         scored = [one for one in group if one.case.scores]
-        tables.append(table(name, _rows(study, group, timed), " ".join(map(basis, scored[:1]))))
-        tables.append(table(f"{name}, by class", class_rows(scored), folded=True))
+        tables.append(table(f"Scores of {name}", _rows(study, group, timed), " ".join(map(basis, scored[:1]))))
+        tables.append(table(f"Classes of {name}", class_rows(scored), folded=True))
     return section(
         "Accuracy",
         "From sparsebench evaluate, on every labelled scan. A score has a latency beside it only where a run timed the "

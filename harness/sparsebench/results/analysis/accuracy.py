@@ -7,17 +7,19 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from sparsebench.common.records import EngineResult, WorkloadFacts
-from sparsebench.results.analysis.newest import newest_of_each, recency
+from sparsebench.results.analysis.newest import newest_of_each, oldest_first, recency
 from sparsebench.results.analysis.results import FrameResult
 from sparsebench.results.evaluations import Evaluation
+from sparsebench.results.metrics import MAIN_SCORES
 
 FULL_PRECISION = "fp32"
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    evaluation: Evaluation
-    score: float
+    name: str  # miou, recall_at_1 or map
+    value: float
+    scans: int
     drop: float | None  # from fp32 on the same scans; None if that was not evaluated
 
 
@@ -75,13 +77,11 @@ def evaluations_of(result: FrameResult, evaluations: Iterable[Evaluation]) -> li
 def accuracy_of(result: FrameResult, evaluations: Sequence[Evaluation]) -> Accuracy | None:
     """Of several sets of scans, one that tells the drop from fp32; then the largest, and then the newest."""
     found = [
-        Accuracy(one, one.score, score_drop(one, evaluations))
-        for one in evaluations_of(result, evaluations)
+        Accuracy(MAIN_SCORES[one.task], one.score, one.case.scans, score_drop(one, evaluations))
+        for one in reversed(oldest_first(evaluations_of(result, evaluations)))
         if one.score is not None
     ]
-    return max(
-        found, key=lambda one: (one.drop is not None, one.evaluation.case.scans, recency(one.evaluation)), default=None
-    )
+    return max(found, key=lambda one: (one.drop is not None, one.scans), default=None)
 
 
 def wrong_in(result: FrameResult, evaluations: Iterable[Evaluation]) -> Evaluation | None:

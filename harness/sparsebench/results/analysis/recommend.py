@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from sparsebench.common.intervals import Interval, median
+from sparsebench.common.precisions import PRECISIONS
 from sparsebench.common.records import Case, Record
 from sparsebench.common.schedule import DRIFT, Thresholds
 from sparsebench.results.analysis import caveats, stats
+from sparsebench.results.analysis.accuracy import Accuracy, accuracy_of, standing
 from sparsebench.results.analysis.attribution import of_the_newest_network
 from sparsebench.results.analysis.limits import Limits, Objection, frame_times, frames_per_second, objections
 from sparsebench.results.analysis.newest import current, newest_results
@@ -21,11 +25,13 @@ from sparsebench.results.analysis.results import (
     latencies,
     tiled_results,
 )
-from sparsebench.results.analysis.standings import Ranked, ranking, speedup
+from sparsebench.results.analysis.standings import Ranked, ranking, speedup, usual_baseline
+from sparsebench.results.evaluations import Evaluation
 from sparsebench.results.tiled_records import AnyRecord, CloudFacts, TiledRecord
 
 Decision = Literal["choice", "tie", "none fits", "cannot tell"]
-MEASURED = "Measured in PyTorch eager mode; not with TensorRT, and not in int8."
+Objections = Callable[[Result], list[Objection]]
+MEASURED = "Measured in PyTorch eager mode, and not with TensorRT."
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,17 @@ class Option:
     rel_l2: float | None
     time_ratio: Interval | None  # over the first option's time
     run: str | None
+    record: str  # its id
+    baseline: bool  # what the user would otherwise run
+    speedup: Interval | None  # over that
     latency_ms: Interval | None = None  # the median, from voxels to outputs
     frame_ms: float | None = None  # at the chosen percentile, from points to outputs
     fps: float | None = None
     sustained: bool = False  # whether frame_ms and fps come from a sustained run
     samples: int = 1  # that they rest on
     energy_mj: float | None = None
+    peak_mb: float | None = None  # the part of memory_mb that a pass adds to the loaded model
+    accuracy: Accuracy | None = None  # from `evaluate`
     tile_m: float | None = None
     points_per_s: float | None = None
 
@@ -55,6 +66,7 @@ class Exclusion:
     precision: str
     tile_m: float | None
     reasons: list[str]
+    baseline: bool
 
 
 @dataclass(frozen=True)
@@ -72,12 +84,21 @@ class Recommendation:
     excluded: list[Exclusion]
     labels: list[str]
     notes: list[str]
+    uncontested: bool  # only one fits, so it was chosen over nothing
+    weights: str | None  # the checkpoint's file name
+    weights_digest: str | None
+    deploy: str | None = None  # the command that packages the first of `best`
     batch: int | None = None
     frames: int | None = None
     voxels: int | None = None
     map: CloudFacts | None = None
     voxel_m: float | None = None
     halo_m: float | None = None
+
+    @property
+    def options(self) -> list[Option]:
+        """All that fit, fastest first."""
+        return [*self.best, *filter(None, [self.runner_up]), *self.slower]
 
 
 @dataclass(frozen=True)
@@ -86,7 +107,7 @@ class _Judged:
     objections: list[Objection]
 
 
-def recommend(records: list[AnyRecord], limits: Limits) -> list[Recommendation]:
+def recommend(records: list[AnyRecord], limits: Limits, evaluations: Sequence[Evaluation] = ()) -> list[Recommendation]:
     """One for each machine, workload and input; and for each precision, unless accuracy has a budget."""
     competing = ("tile", "precision") if limits.budgets_accuracy else ("tile",)
     groups = grouped(current(records), lambda record: question(record, *competing))
@@ -101,18 +122,23 @@ def recommend(records: list[AnyRecord], limits: Limits) -> list[Recommendation]:
             if isinstance(group[0], TiledRecord):
                 continue
             notes.append(f"Its tiled maps are left out, since {limits.of_frames_only[0]} does not apply to them.")
-        found.append(_recommendation(of_the_newest_network(group), limits, notes))
+        found.append(_recommendation(of_the_newest_network(group), limits, notes, standing(evaluations)))
     return found
 
 
-def _recommendation(records: list[AnyRecord], limits: Limits, notes: list[str]) -> Recommendation:
+def _recommendation(
+    records: list[AnyRecord], limits: Limits, notes: list[str], evaluations: list[Evaluation]
+) -> Recommendation:
     record = records[-1]
     judge = _judge_tiled if isinstance(record, TiledRecord) else _judge_frames
-    judged = [one for alike in grouped(records, lambda record: record.precision) for one in judge(alike, limits)]
+    against = partial(objections, limits=limits, evaluations=evaluations)
+    judged = [one for alike in grouped(records, lambda record: record.precision) for one in judge(alike, against)]
     fitting = _fastest_first([one.result for one in judged if not one.objections])
-    options = [_option(one, fitting[0], limits) for one in fitting]
-    best = [_option(one, fitting[0], limits) for one in _front(fitting)]
-    best_other = [_option(one, fitting[0], limits) for one in _front([one for one in fitting if not one.case.own])]
+    baseline = _baseline([one.result for one in judged])
+    described = {id(one): _option(one, fitting[0], baseline, limits, evaluations) for one in fitting}
+    options = list(described.values())
+    best = [described[id(one)] for one in _front(fitting)]
+    best_other = [described[id(one)] for one in _front([one for one in fitting if not one.case.own])]
     others = [option for option in options if option not in best]
     outcome: Decision = "tie" if len(best) > 1 else "choice"
     if not best:
@@ -129,27 +155,46 @@ def _recommendation(records: list[AnyRecord], limits: Limits, notes: list[str]) 
         best_other=best_other if any(option.own for option in best) else None,
         runner_up=others[0] if others else None,
         slower=others[1:],
-        excluded=[_exclusion(one.result, one.objections) for one in judged if one.objections],
+        excluded=[_exclusion(one, baseline) for one in judged if one.objections],
         labels=caveats.labels(record),
         notes=notes + (_notes(fitting, options[0], limits) if fitting else []),
+        uncontested=len(fitting) == 1,
+        weights=record.workload.weights,
+        weights_digest=record.workload.weights_digest if isinstance(record, Record) else None,
     )
     if isinstance(record, TiledRecord):
         return replace(found, map=record.map, voxel_m=record.voxel_m, halo_m=record.halo_m)
     return replace(found, batch=record.batch, frames=len(record.input.frames), voxels=typical_voxels(record))
 
 
-def _exclusion(result: Result, against: list[Objection]) -> Exclusion:
+def _baseline(results: list[Result]) -> Result | None:
+    """The usual one, in the widest precision that has one. A map's engines are compared with the fastest."""
+    passed = [one for one in results if isinstance(one, FrameResult) and one.case.status == "ok"]
+    if len(passed) < 2:
+        return None
+    passed.sort(key=lambda one: width_order(one.record.precision))
+    case = usual_baseline([one.case for one in passed])
+    return next(one for one in passed if one.case is case)
+
+
+def width_order(precision: str) -> int:
+    """Lower for a wider precision."""
+    return list(PRECISIONS).index(precision) if precision in PRECISIONS else len(PRECISIONS)
+
+
+def _exclusion(judged: _Judged, baseline: Result | None) -> Exclusion:
+    result, reasons = judged.result, [one.reason for one in judged.objections]
     tile_m = result.record.tile_m if isinstance(result, TiledResult) else None
-    return Exclusion(result.case.engine, result.record.precision, tile_m, [one.reason for one in against])
+    return Exclusion(result.case.engine, result.record.precision, tile_m, reasons, result is baseline)
 
 
-def _judge_tiled(records: list[AnyRecord], limits: Limits) -> list[_Judged]:
+def _judge_tiled(records: list[AnyRecord], objections_to: Objections) -> list[_Judged]:
     """Engines never take turns on a map, so all runs compete. One that is wrong in any tiles is out in all."""
     ran_last = sorted(newest_results(tiled_results(records)), key=lambda one: one.record.tile_m)
     wrong = {one.case.engine.removesuffix(CANDIDATE): one for one in ran_last if one.case.status == "mismatch"}
     judged = []
     for one in ran_last:
-        against = objections(one, limits)
+        against = objections_to(one)
         if not against and (other := wrong.get(one.case.engine)):
             against.append(Objection(f"in tiles of {other.record.tile_m:g} m, mismatch: {other.case.reason}"))
         if not one.case.engine.endswith(CANDIDATE):
@@ -157,15 +202,15 @@ def _judge_tiled(records: list[AnyRecord], limits: Limits) -> list[_Judged]:
     return judged
 
 
-def _judge_frames(records: list[AnyRecord], limits: Limits) -> list[_Judged]:
+def _judge_frames(records: list[AnyRecord], objections_to: Objections) -> list[_Judged]:
     """Engines are ranked within one record: the fullest in which one fits. A later run can still rule one out."""
     # Without the second of one engine that `compare` measured against itself.
     results = [one for one in frame_results(records) if not one.case.engine.endswith(CANDIDATE)]
     last = {one.case.engine: one for one in newest_results(one for one in results if one.case.status != "unavailable")}
-    lately = {engine: objections(one, limits) for engine, one in last.items()}
+    lately = {engine: objections_to(one) for engine, one in last.items()}
 
     def judged(result: FrameResult) -> _Judged:
-        against, case = objections(result, limits), result.case
+        against, case = objections_to(result), result.case
         later = [Objection(f"in a later run, {one.reason}") for one in lately.get(case.engine, []) if one.measured]
         if against and lately.get(case.engine) == [] and case.status != "unavailable":
             against.append(Objection("a later run of it does fit; run the engines together to rank it"))
@@ -206,12 +251,15 @@ def _front(order: list[Result]) -> list[Result]:
 def _time_ratio(one: Result, first: Result) -> Interval | None:
     if one is first:
         return None
-    if isinstance(one, Ranked) and isinstance(first, Ranked) and one.record is first.record:
+    if isinstance(one, FrameResult) and isinstance(first, FrameResult) and one.record is first.record:
         return speedup(one.record, first.case, one.case)
     return stats.unpaired_ratio(_times_ms(one), _times_ms(first), Thresholds.error_rate)
 
 
-def _option(one: Result, first: Result, limits: Limits) -> Option:
+def _option(
+    one: Result, first: Result, baseline: Result | None, limits: Limits, evaluations: list[Evaluation]
+) -> Option:
+    is_baseline = baseline is not None and one.case is baseline.case
     option = Option(
         engine=one.case.engine,
         own=one.case.own,
@@ -222,6 +270,9 @@ def _option(one: Result, first: Result, limits: Limits) -> Option:
         rel_l2=one.case.parity.rel_l2 if one.case.parity else None,
         time_ratio=_time_ratio(one, first),
         run=one.record.run,
+        record=one.record.id,
+        baseline=is_baseline,
+        speedup=_time_ratio(baseline, one) if baseline and not is_baseline else None,
     )
     if isinstance(one, TiledResult):
         return replace(option, tile_m=one.record.tile_m, points_per_s=one.record.points_per_s(one.case))
@@ -235,6 +286,8 @@ def _option(one: Result, first: Result, limits: Limits) -> Option:
         sustained=bool(one.case.sustained and one.case.sustained.samples_ms),
         samples=len(times),
         energy_mj=one.energy_mj,
+        peak_mb=one.case.memory.peak_mb if one.case.memory else None,
+        accuracy=accuracy_of(one, evaluations),
     )
 
 

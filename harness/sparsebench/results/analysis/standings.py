@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sparsebench.common.intervals import Interval, median
-from sparsebench.common.records import Case, Record
+from sparsebench.common.records import Case, EngineResult, Record
+from sparsebench.common.specs import ORACLE
 from sparsebench.results.analysis import stats
+from sparsebench.results.analysis.questions import family
 from sparsebench.results.analysis.results import FrameResult, Result, latencies, map_times, results
 from sparsebench.results.tiled_records import AnyRecord
+
+AnyCase = TypeVar("AnyCase", bound=EngineResult)
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,29 @@ def _error_rate(record: Record) -> float:
 
 def speedup(record: Record, case: Case, over: Case) -> Interval:
     return stats.paired_ratio(latencies(over), latencies(case), _error_rate(record))
+
+
+def is_oracle(case: EngineResult) -> bool:
+    return family(case.engine) == ORACLE
+
+
+def usual_baseline(cases: Sequence[AnyCase]) -> AnyCase:
+    """What the user would otherwise run: their model as written, or else the first established engine.
+
+    The untuned oracle is nobody's choice, so it serves only where one of our own engines has no other.
+    """
+    engines = [case for case in cases if not is_oracle(case)]
+    if len(engines) == 1 and engines[0].own:
+        return next(filter(is_oracle, cases), engines[0])
+    return min(engines or cases, key=lambda case: (not getattr(case, "as_written", False), case.own))
+
+
+def baseline_of(record: AnyRecord, asked: str | None = None) -> str | None:
+    """The engine that people see speed-ups over: the one asked for if it passed, or else the usual one."""
+    passed = [case for case in record.cases if case.status == "ok"]
+    if not passed or any(case.engine == asked for case in passed):
+        return asked
+    return usual_baseline(passed).engine
 
 
 def ranking(record: Record, baseline: str | None = None) -> list[Ranked]:
@@ -63,9 +92,9 @@ def ranking(record: Record, baseline: str | None = None) -> list[Ranked]:
     return sorted(ranked, key=lambda one: (one.rank, one.latency_ms.estimate))
 
 
-def with_ranks(record: AnyRecord) -> list[Result]:
+def with_ranks(record: AnyRecord, baseline: str | None = None) -> list[Result]:
     """All its results in their own order, each `Ranked` if it can be."""
-    ranked = {one.case.engine: one for one in ranking(record)} if isinstance(record, Record) else {}
+    ranked = {one.case.engine: one for one in ranking(record, baseline)} if isinstance(record, Record) else {}
     return [ranked.get(one.case.engine, one) for one in results(record)]
 
 
@@ -81,7 +110,7 @@ def mean_speedups(records: list[Record], baseline: str | None) -> tuple[str, dic
     counted = [record for record in records if len(passed[record.id]) == len(engines)]
     if len(engines) < 2 or len(counted) < 2:
         return "", {}, []
-    base = baseline if baseline is not None and baseline in engines else engines[0]
+    base = str(baseline_of(counted[0], baseline))
     speedups = {
         engine: _geometric_mean([speedup(one, passed[one.id][engine], passed[one.id][base]) for one in counted])
         for engine in engines
