@@ -205,7 +205,8 @@ def test_recommend_names_an_engine_and_a_tile_size_across_runs():
     assert best("--max-memory-mb=600") == [[("b", 25.6), ("c", 25.6)]]
     printed = cli("recommend", "--max-memory-mb=600").stdout
     for words in (
-        "seg on cpu: tie between b 1.0 in fp32 with tiles of 25.6 m and c 1.0",
+        "seg on cpu: a tie",
+        "tied: c 1.0 in fp32 with tiles of 25.6 m",
         "map town, 100,000 points",
         "10,000 points a second; 500 MB in all",
         "excluded: b in fp32 with tiles of 51.2 m: the whole process is 1000 MB, over the limit of 600 MB",
