@@ -92,7 +92,11 @@ class SparseTensor:
     def dense(self) -> torch.Tensor:
         """Scatter into zeros of (batch, channels, *grid)."""
         feats, coords = self.feats, self.coords.long()
-        grid = feats.new_zeros((self.level.batch_size, feats.shape[1], *grid_of(self.level)))
+        batch_size, shape, channels = self.level.batch_size, grid_of(self.level), feats.shape[1]
+        if self.within.adapter.dense_layers and len(shape) == 2:  # an engine's own kernels read a cell at a time
+            grid = feats.new_zeros((batch_size, *shape, channels)).movedim(-1, 1)
+        else:
+            grid = feats.new_zeros((batch_size, channels, *shape))
         grid.movedim(1, -1)[tuple(coords.T)] = feats
         return grid
 
