@@ -41,7 +41,7 @@ def load(
     intensity_range: tuple[float, float] | str | None = None,
     colour_range: tuple[float, float] | None = None,
 ) -> Any:
-    """A model to call with a cloud of points: `load("minkunet34", weights="unet.pth")(points)["labels"]`.
+    """A model to call with a cloud of points: `load("unet.yaml", weights="unet.pth")(points)["labels"]`.
 
     `workload`, `engine`, `weights`, `precision` and `dataset` are as on the command line. `threads` is by default
     torch's count, as far as the engine is right on that many. `device` is cpu, cuda or cuda:N. `columns` names a
