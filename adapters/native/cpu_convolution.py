@@ -22,7 +22,8 @@ from .cpu_plain_maps import identity
 from .cpu_threads import on_threads, take_ticket, threads_for
 from .cpu_tile import accumulate, drain
 
-BLOCK_SUMS = 48 * 1024  # which stay in a core's second-level cache
+# A block's sums stay in a core's second-level cache. With one tap, it needs so few rows that they stay in the first.
+BLOCK_SUMS, ONE_TAP_BLOCK_SUMS = 48 * 1024, 3840
 CACHE_LINE = 64
 HUGE_PAGES_FROM = 4 << 20  # bytes, in numpy
 PRODUCT_NS = 0.15  # about what one register's product takes
@@ -52,7 +53,7 @@ class Convolution:
         affine = torch.stack([bias.float(), int8.multipliers if int8 else torch.ones(self.out_channels)])
         self.affine = functional.pad(affine, (0, spare_outputs)).reshape(2, -1, width).transpose(0, 1).numpy().copy()
         self.ending = _ending(relu, int8 and int8.residual, int8 and int8.output)
-        self.block_rows = BLOCK_SUMS // width
+        self.block_rows = (BLOCK_SUMS if len(weight) > 1 else ONE_TAP_BLOCK_SUMS) // width
         self.pair_ns = self.weights[:, 0, :, ::LANES, 0].size * PRODUCT_NS
         nothing = torch.empty((0, self.in_channels), dtype=dtype_of(int8.input) if int8 else weight.dtype)
         self(nothing, identity(0), 0, None)  # compiles this precision now, or loads it

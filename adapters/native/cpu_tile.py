@@ -6,6 +6,7 @@ precisions and processors. `b` is LLVM's instruction builder.
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from llvmlite import ir
@@ -106,7 +107,7 @@ def drain(
     """Finishes y[first:last, left:] from sums[1:], as `ending` says, and zeroes those sums.
 
     `y` and `residual` are bytes: (row, channel, byte). `affine` is each channel's bias, then its multiplier.
-    `weight` only gives the precision.
+    A residual that is absent has no bytes. `weight` only gives the precision.
     """
     precision = PRECISION_OF[weight.dtype]
 
@@ -117,28 +118,31 @@ def drain(
         columns = b.select(b.icmp_signed("<", columns, width), columns, width)
         in_vectors = b.and_(columns, NUMBER(-LANES))
 
-        def finish(row: Any, line: Any, column: Any, lanes: int) -> None:
+        def finish(row: Any, line: Any, column: Any, lanes: int, added: Any, output: Any) -> None:
             least, most, inverse, step, lowest = (broadcast(b, number, lanes) for number in numbers)
             floats, channel = least.type, b.add(left, column)
             bias, multiplier = (b.load(_elements(b, affine, NUMBER(i), column, floats), align=4) for i in (0, 1))
             place = _elements(b, sums, line, column, ir.VectorType(INT32 if precision == "int8" else FLOAT, lanes))
-            summed = b.load(place, align=4)
-            b.store(summed.type(None), place, align=4)
-            scaled = b.fmul(b.sitofp(summed, floats), multiplier) if precision == "int8" else summed
-            total = cgutils.alloca_once_value(b, b.fadd(scaled, bias))
-            for size, element in ELEMENTS[precision].items():
-                with b.if_then(b.icmp_signed("==", b.extract_value(residual.shape, 2), NUMBER(size))):
-                    added = b.load(_elements(b, residual, row, channel, ir.VectorType(element, lanes)), align=1)
-                    b.store(b.fadd(b.load(total), _widened(b, added, step, lowest)), total)
-            for size, element in ELEMENTS[precision].items():
-                with b.if_then(b.icmp_signed("==", b.extract_value(y.shape, 2), NUMBER(size))):
-                    out = _narrowed(b, b.load(total), element, least, most, inverse)
-                    b.store(out, _elements(b, y, row, channel, out.type), align=1)
+            total = b.load(place, align=4)
+            b.store(total.type(None), place, align=4)
+            total = b.fadd(b.fmul(b.sitofp(total, floats), multiplier) if precision == "int8" else total, bias)
+            if added is not None:
+                stored = b.load(_elements(b, residual, row, channel, ir.VectorType(added, lanes)), align=1)
+                total = b.fadd(total, _widened(b, stored, step, lowest))
+            total = _narrowed(b, total, output, least, most, inverse)
+            b.store(total, _elements(b, y, row, channel, total.type), align=1)
 
-        with cgutils.for_range_slice(b, first, last, NUMBER(1)) as (row, done):
-            for start, stop, lanes in ((NUMBER(0), in_vectors, LANES), (in_vectors, columns, 1)):
-                with cgutils.for_range_slice(b, start, stop, NUMBER(lanes)) as (column, _):
-                    finish(row, b.add(done, NUMBER(1)), column, lanes)
+        def has_size(array: Any, size: int) -> Any:
+            return b.icmp_signed("==", b.extract_value(array.shape, 2), NUMBER(size))
+
+        elements = ELEMENTS[precision].items()
+        parts = ((NUMBER(0), in_vectors, LANES), (in_vectors, columns, 1))
+        for (added_size, added), (output_size, output) in itertools.product([(0, None), *elements], elements):
+            with b.if_then(b.and_(has_size(residual, added_size), has_size(y, output_size))):
+                for start, stop, lanes in parts:
+                    with cgutils.for_range_slice(b, first, last, NUMBER(1)) as (row, done):
+                        with cgutils.for_range_slice(b, start, stop, NUMBER(lanes)) as (column, _):
+                            finish(row, b.add(done, NUMBER(1)), column, lanes, added, output)
 
     return types.void(sums, y, residual, weight, affine, ending, *[types.int64] * 3), generate
 
