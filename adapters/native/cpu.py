@@ -13,7 +13,8 @@ from sparsebench.worker.quantisation import Int8, Scale
 
 from .cpu_convolution import Convolution
 from .cpu_instructions import product_for
-from .cpu_maps import output_keys, reverse, searcher, sort_rows
+from .cpu_keys import output_keys, sort_rows
+from .cpu_maps import reverse, searcher
 from .cpu_plain_maps import grid_map, identity, no_taps
 
 __all__ = [

@@ -31,7 +31,7 @@ def search(keys: np.ndarray, queries: np.ndarray, columns: np.ndarray, run: int)
 
 @intrinsic
 def _locate(typing: Any, places: Any, keys: Any, queries: Any, step: Any, at: Any) -> Any:
-    """For the first AT_ONCE queries, how many keys are below `query + step`. That is at least `at`; returns the last."""
+    """How many keys, `at` or more, are below `query + step`, for the first AT_ONCE queries. Returns the last's."""
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> Any:
         places, keys, queries, step, at = unpacked(context, b, signature, values)

@@ -140,9 +140,10 @@ def drain(
         for (added_size, added), (output_size, output) in itertools.product([(0, None), *elements], elements):
             with b.if_then(b.and_(has_size(residual, added_size), has_size(y, output_size))):
                 for start, stop, lanes in parts:
-                    with cgutils.for_range_slice(b, first, last, NUMBER(1)) as (row, done):
-                        with cgutils.for_range_slice(b, start, stop, NUMBER(lanes)) as (column, _):
-                            finish(row, b.add(done, NUMBER(1)), column, lanes, added, output)
+                    each_row = cgutils.for_range_slice(b, first, last, NUMBER(1))
+                    each_column = cgutils.for_range_slice(b, start, stop, NUMBER(lanes))
+                    with each_row as (row, done), each_column as (column, _):
+                        finish(row, b.add(done, NUMBER(1)), column, lanes, added, output)
 
     return types.void(sums, y, residual, weight, affine, ending, *[types.int64] * 3), generate
 
