@@ -30,7 +30,8 @@ def read_boxes(path: Path, classes: Sequence[str]) -> dict[str, np.ndarray]:
         header = [plain_name(name) for name in headings]
         scan, kind = (next((name for name in names if name in header), None) for names in (NAME_COLUMNS, CLASS_COLUMNS))
         if scan is None or kind is None or not {"x", "y"} <= set(header):
-            raise InputError("needs a header with the columns scan, class, x and y. Add it as line 1.")
+            above = f", but the line above it is {','.join(headings)[:60]!r}" if headings else ""
+            raise InputError(f"needs a header with the columns scan, class, x and y before its first box{above}.")
         names = scan_names(table, header.index(scan))
         kinds = table.rows[header.index(kind)].fillna("").str.strip()
         x, y = (table.numbers(place) * metres_in(headings[place]) for place in map(header.index, "xy"))
