@@ -27,9 +27,9 @@ def prepare(
     from sparsebench.run.plan import make_plan
     from sparsebench.run.steps import download_engines
 
-    job = make_plan(request).jobs[0]
-    failures = download_engines(job)
-    for one in job.engines:
+    plan = make_plan(request)
+    failures = download_engines(plan)
+    for one in plan.engines:
         if one.name in failures:
             print_line(f"{one.name}: {failures[one.name]}")
         elif one.build or one.python:

@@ -28,6 +28,10 @@ Scans = Annotated[
 ]
 Poses = Annotated[str | None, Option(metavar="FILE", help="A pose for each scan, to merge sweeps with.")]
 Weights = Annotated[str | None, Option(metavar="FILE", help="The authors' checkpoint, in place of seeded weights.")]
+Model = Annotated[
+    str | None,
+    Option(metavar="FILE.py:NAME", help="Your own model, in place of the workload's network, on its voxels and input."),
+]
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads for each engine.")]
 Precision = Annotated[str, Option(metavar="P", help=f"{PRECISIONS}.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -53,6 +57,10 @@ class ScanFlags:
 class MeasureFlags(ScanFlags):
     """Of `compare`, `run` and `pack`."""
 
+    model: Model = None
+    skip_as_written: Annotated[
+        bool, Option("--skip-as-written", help="Run your own model only through the adapters, not on its real engine.")
+    ] = False
     poses: Poses = None
     weights: Weights = None
     threads: Threads = None
@@ -83,6 +91,7 @@ class RunFlags(MeasureFlags):
 class NetworkFlags:
     """Of `infer` and `map`, which run one network on one engine."""
 
+    model: Model = None
     weights: Weights = None
     target: Target = "cpu"
     precision: Precision = "fp32"

@@ -222,6 +222,7 @@ class EngineResult(Part):
     engine: str
     adapter: str = ""  # missing in a tiled record of format 1, as are the settings
     own: bool = False  # this project's own engine
+    as_written: bool = False  # a user's model on its real engine, with nothing of ours in between
     status: Status = "ok"
     reason: str = ""
     stack: Stack | None = None

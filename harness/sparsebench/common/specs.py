@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Iterable, Literal
 
 from sparsebench.common.calibration import Calibration
 from sparsebench.common.records import Case, JobFacts
@@ -26,16 +26,31 @@ class EngineSpec:
     device: str = "cpu"
     precision: str = "fp32"
     threads: int = 1
+    as_written: bool = False  # a user's model runs on its real engine, and the adapter only starts that
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A user's own network: `name` in `module`, which is imported from `folders`."""
+
+    module: str
+    name: str
+    folders: list[str]
+    written_for: str | None = None  # NAME@VERSION of its engine, where the user has said
+    packages: list[str] = field(default_factory=list)  # its requirements' folder, which comes last on the path
+    directory: str | None = None  # the user's working directory, in which it is built
+    files: list[str] = field(default_factory=list)  # the packages, modules and data in `folders` that it has read
 
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    backbone: str  # FILE:CLASS in workloads/
+    backbone: str  # FILE:CLASS in workloads/, or what `model` is called
     options: dict[str, Any]
     voxels: VoxelSpec
     weights: str | None = None  # arrays in our own layout; None for seeded weights
     from_points: bool = True  # False skips the backbone's point encoder
     training: bool = False  # a pass is a training step
+    model: ModelSpec | None = None
     int8: Calibration | None = None  # needed in int8, and ignored in any other precision
 
 
@@ -47,6 +62,10 @@ class Task:
 
     kind: Literal["segmentation", "retrieval", "detection", "classification"]
     output: str
+
+    def among(self, names: Iterable[str]) -> Task:
+        """For a network with these outputs or arrays. One that returns a bare tensor can only mean that one."""
+        return replace(self, output="out") if {name.partition(".")[0] for name in names} == {"out"} else self
 
 
 @dataclass(frozen=True)

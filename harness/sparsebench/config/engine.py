@@ -16,6 +16,7 @@ from sparsebench.config.target import Target
 from sparsebench.config.yaml_files import flattened, is_path, lineage
 
 FOLDER = "envs"
+AS_WRITTEN = "-as-written"  # after an engine's name: a user's model on that engine itself
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]  # those with wheels of our numpy and of the targets' torch
 
 
@@ -93,6 +94,7 @@ class Engine(Strict):
     settings: dict[str, Any]
     variables: dict[str, str]
     extra_timeout_s: float
+    as_written: bool = False
 
     @property
     def plugin(self) -> tuple[str, str]:
@@ -110,8 +112,8 @@ def read_engine_file(name: str) -> EngineFile:
 
 
 def load_engine(spec: str, target: Target) -> Engine:
-    """`spec` is NAME or NAME@VERSION."""
-    name, at, asked = spec.partition("@")
+    """`spec` is NAME or NAME@VERSION, either of which may end in -as-written."""
+    name, at, asked = spec.removesuffix(AS_WRITTEN).partition("@")
     file = read_engine_file(name)
     if at and not re.fullmatch(r"\d[\w.+!-]*", asked):
         raise InputError(f"{spec}: write a version after the @, as in {name}@{file.version or '1.0'}")
@@ -128,7 +130,7 @@ def load_engine(spec: str, target: Target) -> Engine:
                 f"{spec}: this engine's file has no requirement with {{version}} in it, so it has one version"
             )
     return Engine(
-        name=Path(name).stem + at + asked if is_path(name) else spec,
+        name=Path(name).stem + spec[len(name) :] if is_path(name) else spec,
         adapter=file.adapter,
         own=file.own,
         package=file.package,
@@ -140,6 +142,7 @@ def load_engine(spec: str, target: Target) -> Engine:
         settings=file.settings,
         variables=file.variables,
         extra_timeout_s=file.extra_timeout_s,
+        as_written=spec.endswith(AS_WRITTEN),
     )
 
 

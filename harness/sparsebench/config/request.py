@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
+from sparsebench.config.model import FORMS, is_model
 from sparsebench.config.schema import OneOrMore, Strict, Text
 from sparsebench.config.target import Precision
 
@@ -19,6 +20,7 @@ class Request(Strict):
     suite: Text = "quick"
     target: Text = "cpu"
     workload: OneOrMore[Text] = Field(default_factory=list)
+    model: Text | None = None
     engine: OneOrMore[Text] = Field(default_factory=list)
     scan: OneOrMore[Text] = Field(default_factory=list)
     dataset: Text | None = None
@@ -35,6 +37,7 @@ class Request(Strict):
     sustain: PositiveFloat | None = None
     train: bool = False
     keep_sites: bool = False
+    skip_as_written: bool = False
     again: bool = False
 
     @field_validator("workload", "engine", "precision", mode="before")
@@ -42,6 +45,13 @@ class Request(Strict):
     def _comma_lists(cls, value: Any) -> Any:
         values = value if isinstance(value, list) else [value]
         return list(dict.fromkeys(part.strip() for one in values for part in str(one).split(",")))
+
+    @field_validator("model")
+    @classmethod
+    def _names_a_model(cls, model: str | None) -> str | None:
+        if model is not None and not is_model(model):
+            raise ValueError(f"must be {FORMS}, where NAME is a class or function that returns the module")
+        return model
 
     def input_keys(self) -> dict[str, object]:
         """The keys of a workload's `input` that the request sets."""

@@ -42,7 +42,8 @@ MOST_NOTES = 8
 
 def evaluate(request: Request, boxes: Path | None, positions: list[str]) -> list[Evaluation]:
     """Each engine in each precision, alone and one after another. Each is stored as soon as it ends."""
-    jobs = [job for job in make_plan(request.model_copy(update={"frames": 1})).jobs if isinstance(job, FrameJob)]
+    plan = make_plan(request.model_copy(update={"frames": 1, "skip_as_written": True}))
+    jobs = [job for job in plan.jobs if isinstance(job, FrameJob)]
     workload = jobs[0].workload
     if not workload.input.scans:
         raise InputError("give the labelled scans with --scan")

@@ -99,7 +99,7 @@ class FrameJob(Job):
         )
 
     def _entry(self, engine: Engine, stack: Stack | Unavailable | None, ship: Ship) -> EngineEntry:
-        case = Case(engine=engine.name, adapter=engine.adapter, own=engine.own)
+        case = Case(engine=engine.name, adapter=engine.adapter, own=engine.own, as_written=engine.as_written)
         if isinstance(stack, Unavailable):
             return EngineEntry(replace(case, status=stack.status, reason=stack.reason), None)
         return EngineEntry(replace(case, stack=stack), self.setup(engine).worker_spec(self.workload.plugin, ship))
@@ -116,7 +116,7 @@ class FrameJob(Job):
             workload=WorkloadFacts(
                 name=workload.name,
                 title=workload.title or workload.name,
-                backbone=workload.backbone,
+                backbone=workload.definition,
                 network=workload.network,
                 voxels=asdict(workload.voxels),
                 parameters=references.sizes.parameters,

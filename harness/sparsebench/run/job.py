@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from sparsebench.cache.digests import digest
-from sparsebench.cache.staging import code_digest, plugin_digest
+from sparsebench.cache.staging import backbone_digest, code_digest, plugin_digest
 from sparsebench.common import identity
 from sparsebench.common.errors import Unavailable
 from sparsebench.common.records import EngineResult, Host, Record, Stack, Stamp
@@ -83,14 +83,16 @@ class Job(Strict):
         """A hash of what was asked, whatever the code and the engines' versions and settings."""
         files = {"input": {"scans", "poses", "positions"}, "checkpoint": {"path"}}
         asked = self.weights_digest, self.precision, self.threads, self.sweep, [one.name for one in self.engines]
-        return digest(self.workload.model_dump(exclude=files), asked, self.subject())
+        workload = self.workload.model_dump(exclude={**files, "model": True, "sources": True})
+        return digest(workload, self.workload.definition, asked, self.subject())
 
     def key(self) -> str:
         """A hash of all that determines the result, but for the stacks and the host."""
-        plugins = [self.workload.plugin, ("adapters", ORACLE), *(engine.plugin for engine in self.engines)]
-        code = code_digest(), [plugin_digest(*plugin) for plugin in plugins]
+        plugins = [("adapters", ORACLE), *(engine.plugin for engine in self.engines)]
+        code = code_digest(), backbone_digest(self.workload.plugin), [plugin_digest(*plugin) for plugin in plugins]
         target = self.target.model_dump(exclude={"ssh", "card"})  # how the machine is reached changes nothing
-        return digest(self.request(), code, target, self.engines, self.schedule, self.gate)
+        model = self.workload.model_spec()  # its code is in the stacks, under the names of these folders
+        return digest(self.request(), code, model, target, self.engines, self.schedule, self.gate)
 
     def folder(self) -> Path:
         return store.folder(self.target.name, self.workload.name)

@@ -10,16 +10,17 @@ from pathlib import Path
 
 from sparsebench.cache import entries
 from sparsebench.cache.digests import digest, file_digest
-from sparsebench.cache.staging import WORKER_SIDE, code_digest, plugin_digest
+from sparsebench.cache.staging import WORKER_SIDE, backbone_digest, code_digest, plugin_digest
 from sparsebench.common import channel, terminal
-from sparsebench.common.errors import EngineFailed, InputError
+from sparsebench.common.errors import EngineFailed, InputError, Unavailable
 from sparsebench.common.precisions import EXACT
 from sparsebench.common.records import LayerFacts
 from sparsebench.common.requests import Sizes
-from sparsebench.common.specs import ORACLE, NetworkSpec
+from sparsebench.common.specs import ORACLE, ModelSpec, NetworkSpec
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import Target
 from sparsebench.config.workload import Workload
+from sparsebench.targets.builds import ensure_packages
 from sparsebench.targets.environments import ensure_stack
 from sparsebench.targets.workers import OpenWorker, Setup, open_oracle, open_worker, oracle_setup
 
@@ -46,8 +47,9 @@ class _Oracle(ExitStack):
         self._current: list[dict[str, str]] = [{}]  # lists of imports that were found unchanged
 
     def key(self, *parts: object) -> str:
-        code = code_digest(*WORKER_SIDE), plugin_digest(*self.workload.plugin), plugin_digest("adapters", ORACLE)
-        weights = Path(self.network.weights).parent.name if self.network.weights else None
+        code = code_digest(*WORKER_SIDE), backbone_digest(self.workload.plugin), plugin_digest("adapters", ORACLE)
+        # A model's own code can change the weights of an entry whose name stays the same.
+        weights = self.network.weights and file_digest(Path(self.network.weights).with_name(entries.MANIFEST))
         return digest(code, replace(self.network, weights=weights), *parts)
 
     def is_current(self, folder: Path) -> bool:
@@ -60,16 +62,18 @@ class _Oracle(ExitStack):
 
     def convert(self, weights_digest: str | None, folder: Path) -> None:
         checkpoint = self.workload.checkpoint
-        source = Path(str(checkpoint.path)).expanduser().absolute()
+        source = checkpoint.path and str(Path(checkpoint.path).expanduser().absolute())
         try:
             worker = self.enter_context(open_oracle(self.workload.plugin, self.threads))
-            worker.ask.convert_checkpoint(
-                self.network, str(source), str(folder / ARRAYS), checkpoint.prefix, checkpoint.layout
+            engine = worker.ask.convert_checkpoint(
+                self.network, source, str(folder / ARRAYS), checkpoint.prefix, checkpoint.layout
             )
         except EngineFailed as failure:
-            raise InputError(f"{checkpoint.path} could not be loaded into {self.workload.name}: {failure}") from None
-        if file_digest(source) != weights_digest:
+            what = f"{checkpoint.path} could not be loaded into" if source else "there was an error in building"
+            raise InputError(f"{what} {self.workload.name}: {failure}") from None
+        if source and file_digest(Path(source)) != weights_digest:
             raise InputError(f"{checkpoint.path} has changed since this command began; repeat the command")
+        (folder / FACTS).write_bytes(channel.encode([engine]))
         (folder / IMPORTS).write_text(json.dumps(worker.loaded_code(by_plugins=True)))
 
     def compute(self, frame: Path, folder: Path) -> None:
@@ -107,14 +111,39 @@ class _Oracle(ExitStack):
 
 
 def network_spec(workload: Workload, weights_digest: str | None, from_points: bool = True) -> NetworkSpec:
-    """Converts the checkpoint on first use, so that no engine's environment ever opens it."""
-    network = NetworkSpec(workload.backbone, workload.network, workload.voxels, None, from_points)
-    if workload.checkpoint.path is None:
+    """Converts the checkpoint on first use, so that no engine's environment ever opens it.
+
+    A user's own model always goes through that step, so that every engine gets the weights of one build of it.
+    """
+    model = _model_spec(workload)
+    network = NetworkSpec(workload.definition, workload.network, workload.voxels, None, from_points, model=model)
+    if workload.checkpoint.path is None and model is None:
         return network
     with _Oracle(workload, network, threads=1) as oracle:
         key = oracle.key(weights_digest, workload.checkpoint.model_dump(exclude={"path"}))
         folder = entries.ensure("weights", key, partial(oracle.convert, weights_digest), oracle.is_current)
-    return replace(network, weights=str(folder / ARRAYS))
+    if model is not None:
+        read = [Path(name).expanduser() for name in json.loads((folder / IMPORTS).read_bytes())]
+        model = replace(model, files=[str(path) for path in read if any(map(path.is_relative_to, model.folders))])
+    return replace(network, weights=str(folder / ARRAYS), model=model)
+
+
+def _model_spec(workload: Workload) -> ModelSpec | None:
+    model = workload.model_spec()
+    if model is None or not workload.requirements:
+        return model
+    setup = oracle_setup()
+    try:
+        folder = ensure_packages(f"what {workload.name} requires", workload.requirements, setup.engine, setup.target)
+    except Unavailable as error:
+        raise InputError(f"{workload.name}: requirements: {error}") from None
+    return replace(model, packages=[str(folder)])
+
+
+def engine_of_model(workload: Workload, weights_digest: str | None) -> str:
+    """The name of the engine whose layers a user's model is built from."""
+    folder = Path(str(network_spec(workload, weights_digest).weights)).parent
+    return str(channel.decode((folder / FACTS).read_bytes())[0])
 
 
 def ensure_references(
@@ -135,5 +164,5 @@ def ensure_references(
         paths=[folder / ARRAYS for folder in folders],
         layers=[layers for _, layers in facts],
         sizes=facts[0][0],
-        network_code=digest(plugin_digest(*workload.plugin), json.loads((folders[0] / IMPORTS).read_bytes())),
+        network_code=digest(backbone_digest(workload.plugin), json.loads((folders[0] / IMPORTS).read_bytes())),
     )

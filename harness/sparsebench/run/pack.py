@@ -61,13 +61,15 @@ def write_pack(plan: Plan, folder: Path) -> None:
     jobs = [job for job in plan.jobs if isinstance(job, FrameJob)]
     if not jobs:
         raise InputError("a pack times single frames; a suite with a map needs `sparsebench run`")
-    for engine in plan.jobs[0].engines:
+    for engine in plan.engines:
         if engine.python is None:
             raise InputError(f"{engine.name} cannot be packed. {engine.instructions}")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CONTENTS).touch()  # so that an interrupted pack is known for one
-    unprobed = [None] * len(jobs[0].engines)
-    packed = [PackedJob(job.spec(unprobed, "", ship), job.request(), job.key(), str(job.folder())) for job in jobs]
+    packed = [
+        PackedJob(job.spec([None] * len(job.engines), "", ship), job.request(), job.key(), str(job.folder()))
+        for job in jobs
+    ]
     packed_at = now_after(record.created for job in jobs for record in job.records())
     with whole_file(folder / CONTENTS) as file:
         file.write(channel.encode([replace(station_spec(jobs[0].target), root=""), packed_at, packed]))

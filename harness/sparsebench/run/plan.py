@@ -1,4 +1,4 @@
-"""From a request to jobs. Whatever can be found wrong without an engine is found here."""
+"""From a request to jobs. Whatever can be found wrong without measuring is found here."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from sparsebench.cache.digests import file_digest
-from sparsebench.cache.staging import plugin_files
+from sparsebench.cache.staging import backbone_digest, plugin_files
 from sparsebench.common.errors import InputError
-from sparsebench.config.engine import load_engine
+from sparsebench.config.engine import Engine, load_engine
 from sparsebench.config.parameter_sweeps import parameter_values, with_parameter
 from sparsebench.config.request import Request
 from sparsebench.config.schema import Strict
@@ -21,6 +21,7 @@ from sparsebench.config.suite import Suite, load_suite
 from sparsebench.config.target import Target, load_target
 from sparsebench.config.workload import Workload, load_workload
 from sparsebench.inputs.source import find_source
+from sparsebench.run import as_written
 from sparsebench.run.frame_job import FrameJob
 from sparsebench.run.tiled_job import TiledJob
 from sparsebench.targets.workers import Setup
@@ -30,6 +31,11 @@ from sparsebench.tiling.source import find_cloud
 class Plan(Strict):
     jobs: list[Annotated[FrameJob | TiledJob, Field(discriminator="kind")]]
     again: bool
+
+    @property
+    def engines(self) -> list[Engine]:
+        """Of all jobs. They differ only in the case that runs a user's model as written."""
+        return list({engine.name: engine for job in self.jobs for engine in job.engines}.values())
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump())  # pydantic's own cannot hold a file name that is not UTF-8
@@ -46,15 +52,18 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
     for engine in engines:
         plugin_files(*engine.plugin)
     workloads = list(_workloads(request, suite, origin))
-    if request.weights and len({workload.backbone for workload, _ in workloads}) > 1:
+    if request.weights and len({workload.definition for workload, _ in workloads}) > 1:
         raise InputError("--weights is one network's checkpoint: say which with --workload")
     training = request.train or suite.train
     if training and (request.sustain or suite.map):
         raise InputError(f"a training step cannot be {'sustained' if request.sustain else 'tiled'}; drop one of them")
     jobs: list[FrameJob | TiledJob] = []
     for workload, reduced in workloads:
-        plugin_files(*workload.plugin)
-        weights = weights_digest(workload)
+        backbone_digest(workload.plugin)  # refuses a file that is missing
+        as_written.check_has_model(workload, engines)
+        weights, own_engines = weights_digest(workload), engines
+        if workload.model and not (request.skip_as_written or suite.map or training):
+            own_engines = as_written.with_baseline(engines, as_written.own_engine(workload, weights, target))
         for sweep in parameter_values(request, suite):
             axis, value = sweep or ("", 0.0)
             varied = with_parameter(_as_step(workload) if training else workload, axis, value)
@@ -88,7 +97,7 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
                     target=target,
                     workload=varied,
                     weights_digest=weights,
-                    engines=engines,
+                    engines=own_engines,
                     precision=precision,
                     threads=int(value) if axis == "threads" else request.threads or suite.threads or target.threads,
                     schedule=suite.schedule,
@@ -115,9 +124,13 @@ def _workloads(request: Request, suite: Suite, origin: Path) -> Iterator[tuple[W
         if workload.name in listed:
             raise InputError(f"{origin}: workloads: two entries are named {workload.name}; give each a `name`")
         listed[workload.name] = workload, smaller
-    for name in request.workload or listed:
+    if request.model and len(request.workload) > 1:
+        raise InputError("--model takes the place of one workload's network; give one --workload")
+    for name in request.workload or ([request.model] if request.model else listed):
         workload, smaller = listed.get(name) or (load_workload(name), None)
         workload = with_flags(workload, request)
+        if smaller and request.model:
+            smaller.pop("network", None)
         if smaller and not workload.input.scans:
             yield workload.overridden(smaller, f"{origin}: when_simulated"), True
         else:
@@ -142,6 +155,8 @@ def with_flags(workload: Workload, request: Request) -> Workload:
     changes = {"input": request.input_keys()}
     if request.weights is not None:
         changes["checkpoint"] = {"path": request.weights}
+    if request.model:
+        workload = workload.with_model(request.model)
     return workload.overridden(changes, "the command line")
 
 

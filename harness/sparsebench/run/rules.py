@@ -35,12 +35,13 @@ class Rules:
         (self.folder / "plan.json").write_text(make_plan(Request(**json.loads(request))).to_json())
 
     def download(self) -> None:
-        steps.download_engines(self._plan().jobs[0])
+        steps.download_engines(self._plan())
 
     def environment(self, number: str) -> None:
-        job = self._plan().jobs[0]
+        plan = self._plan()
+        job = plan.jobs[0]
         connect(job.target).station.describe()  # a cluster's node may not be the target
-        unavailable = steps.prepare_engine(job, job.engines[int(number)])
+        unavailable = steps.prepare_engine(job, plan.engines[int(number)])
         self._receipt("environment", number).write_text(json.dumps(unavailable))
 
     def frames(self, number: str) -> None:
@@ -53,7 +54,10 @@ class Rules:
         """The receipt names the record, whose identity a cluster's login node cannot work out."""
         plan = self._plan()
         job = plan.jobs[int(number)]
-        unavailable = [json.loads(self._receipt("environment", i).read_text()) for i in range(len(job.engines))]
+        unavailable = {
+            engine.name: json.loads(self._receipt("environment", i).read_text())
+            for i, engine in enumerate(plan.engines)
+        }
         self._receipt("measure", number).write_text(steps.measure(job, unavailable, self.run, plan.again).id)
 
     def report(self) -> None:

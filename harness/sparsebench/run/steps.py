@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,12 +29,16 @@ def stored_records(jobs: list[Job]) -> list[AnyRecord | None]:
     answers = [identity.last_answer(job.records(), job.request(), host) for job in jobs]
     if not any(answers):
         return answers
-    stacks = [
-        existing_stack(engine, first.target, {name for one in answers for name in identity.loaded_code(one, number)})
-        for number, engine in enumerate(first.engines)
-    ]
+    code: dict[str, set[str]] = defaultdict(set)
+    for job, answer in zip(jobs, answers, strict=True):
+        for number, engine in enumerate(job.engines):
+            code[engine.name].update(identity.loaded_code(answer, number))
+    engines = {engine.name: engine for job in jobs for engine in job.engines}
+    stacks = {name: existing_stack(engine, first.target, code[name]) for name, engine in engines.items()}
     return [
-        answer if answer and identity.is_stored(answer, job.key(), stacks, host) else None
+        answer
+        if answer and identity.is_stored(answer, job.key(), [stacks[engine.name] for engine in job.engines], host)
+        else None
         for job, answer in zip(jobs, answers, strict=True)
     ]
 
@@ -46,14 +51,14 @@ def is_final(job: Job, record: AnyRecord) -> bool:
     )
 
 
-def download_engines(job: Job) -> dict[str, str]:
+def download_engines(plan: Plan) -> dict[str, str]:
     """All that needs the network, and no device. Returns, by engine, why it failed."""
     failures = {}
     with machine.locked(exclusive=False):
         oracle_setup()
-        for engine in job.engines:
+        for engine in plan.engines:
             try:
-                download(engine, job.target)
+                download(engine, plan.jobs[0].target)
             except Unavailable as error:
                 failures[engine.name] = str(error)
                 terminal.say(f"{engine.name} could not be downloaded: {error}")
@@ -94,12 +99,15 @@ def prepare_references(job: Job, threads: int | None = None) -> None:
         job.prepare_references(threads)
 
 
-def measure(job: Job, unavailable: list[str | None], run: str, again: bool) -> AnyRecord:
-    """Unless it is stored. An engine that failed is tried again; if it works now, all are measured anew."""
+def measure(job: Job, unavailable: dict[str, str | None], run: str, again: bool) -> AnyRecord:
+    """Unless it is stored. An engine that failed is tried again; if it works now, all are measured anew.
+
+    `unavailable` holds what `prepare_engine` returned, by engine.
+    """
     with connect(job.target).held(exclusive=True):
         stacks: Stacks = [
-            ensure_stack(engine, job.target) if reason is None else Unavailable(reason)
-            for engine, reason in zip(job.engines, unavailable, strict=True)
+            Unavailable(reason) if (reason := unavailable[engine.name]) else ensure_stack(engine, job.target)
+            for engine in job.engines
         ]
         record = None if again else stored_records([job])[0]
         if record is None or not job.still_fails(record, stacks):
@@ -114,7 +122,7 @@ def run_here(plan: Plan) -> list[AnyRecord]:
     connect(first.target).station.describe()
     for job in plan.jobs:
         prepare_inputs(job)
-    unavailable = [prepare_engine(first, engine) for engine in first.engines]
+    unavailable = {engine.name: prepare_engine(first, engine) for engine in plan.engines}
     for job in plan.jobs:
         prepare_references(job)
     return [measure(job, unavailable, run, plan.again) for job in plan.jobs]

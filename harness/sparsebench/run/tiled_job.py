@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from sparsebench import __version__
 from sparsebench.cache.digests import digest
-from sparsebench.cache.staging import code_digest, plugin_digest
+from sparsebench.cache.staging import backbone_digest, code_digest
 from sparsebench.common import terminal
 from sparsebench.common.errors import InputError
 from sparsebench.common.identity import RETRIED, identity
@@ -77,8 +77,8 @@ class TiledJob(Job):
             workload=TiledWorkload(
                 name=workload.name,
                 weights=self.weights_name,
-                digest=digest(workload.backbone, workload.network, workload.voxels.features, self.weights_digest),
-                code=digest(plugin_digest(*workload.plugin), imports),
+                digest=digest(workload.definition, workload.network, workload.voxels.features, self.weights_digest),
+                code=digest(backbone_digest(workload.plugin), imports),
             ),
             precision=self.precision,
             threads=self.threads,

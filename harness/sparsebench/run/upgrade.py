@@ -6,8 +6,11 @@ from dataclasses import replace
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.schedule import Thresholds
+from sparsebench.config.engine import Engine
 from sparsebench.config.request import Request
 from sparsebench.results.analysis.questions import CANDIDATE
+from sparsebench.run import as_written
+from sparsebench.run.job import Job
 from sparsebench.run.plan import Plan, make_plan
 
 FIRST_LOOK = 4
@@ -20,10 +23,8 @@ def gate_plan(
     """In each job's record, the first case is the baseline and the second the candidate."""
     if request.engine:
         raise InputError("--engine narrows stored runs; here the two engines are the arguments")
-    jobs = make_plan(request.model_copy(update={"engine": [baseline, candidate]})).jobs
-    old, new = jobs[0].engines[0], jobs[0].engines[-1]
+    jobs = make_plan(request.model_copy(update={"engine": [baseline, candidate], "skip_as_written": True})).jobs
     changes = {
-        "engines": [old, new.model_copy(update={"name": new.name + CANDIDATE}) if new.name == old.name else new],
         "command": request.command("compare", baseline, candidate, "--suite", request.suite),
         "gate": thresholds,
         "schedule": replace(
@@ -34,4 +35,12 @@ def gate_plan(
             process_s=PROCESS_S,
         ),
     }
-    return Plan(jobs=[job.model_copy(update=changes) for job in jobs], again=True)
+    gated = [job.model_copy(update={**changes, "engines": _sides(job, request)}) for job in jobs]
+    return Plan(jobs=gated, again=True)
+
+
+def _sides(job: Job, request: Request) -> list[Engine]:
+    old, new = job.engines[0], job.engines[-1]
+    if job.workload.model and not (request.skip_as_written or request.train):
+        old, new = as_written.for_gate([old, new], as_written.own_engine(job.workload, job.weights_digest, job.target))
+    return [old, new.model_copy(update={"name": new.name + CANDIDATE}) if new.name == old.name else new]

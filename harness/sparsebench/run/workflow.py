@@ -59,7 +59,7 @@ def survey(request: Request, plan: Plan, queued: bool = False) -> tuple[PendingJ
     stored = [None] * len(plan.jobs) if queued else steps.stored_records([*plan.jobs])
     final = {i: one for i, one in enumerate(stored) if one and steps.is_final(plan.jobs[i], one) and not plan.again}
     pending, first = [i for i in range(len(plan.jobs)) if i not in final], plan.jobs[0]
-    engines = list(range(len(first.engines))) if pending else []
+    engines = list(range(len(plan.engines))) if pending else []
     gpus = int(first.target.device == "cuda")
     return PendingJobs(json.dumps(request.model_dump()), new_id(), pending, engines, gpus, queued), list(final.values())
 

@@ -76,6 +76,14 @@ def ensure_python(engine: Engine, target: Target) -> Path:
     return _python(folders.engine)
 
 
+def ensure_packages(name: str, requirements: list[str], beside: Engine, target: Target) -> Path:
+    """The folder of a model's requirements, installed against the torch of an engine. Every engine can add it."""
+    base = beside.build or Build(torch=target.torch)
+    build = Build(requirements=requirements, torch=base.torch, pythons=base.pythons)
+    python = ensure_python(beside.model_copy(update={"name": name, "build": build, "python": None}), target)
+    return next(python.parents[1].glob("lib/python*/site-packages"))
+
+
 def download(engine: Engine, target: Target) -> None:
     """After this, `ensure_python` needs no network. It compiles nothing, since a CUDA build must see the device."""
     if (build := engine.build) is None or existing_python(engine, target):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
+from sparsebench.cache.entries import MANIFEST
 from sparsebench.cache.locations import cache_dir, cached_name
 from sparsebench.common import eviction, terminal
 from sparsebench.common.channel import Call, Proxy
@@ -106,7 +107,11 @@ def station_spec(target: Target) -> StationSpec:
 
 
 def files_of(path: Path) -> list[Path]:
-    return sorted(path.rglob("*.py")) if path.is_dir() else [path]
+    """Without what an engine has compiled beside staged code."""
+    if not path.is_dir():
+        return [path]
+    found = (file for file in path.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
+    return sorted(file for file in found if file != path / MANIFEST)
 
 
 _over_ssh: dict[tuple[str, Path], Connection] = {}

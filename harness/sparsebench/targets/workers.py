@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from sparsebench.cache.staging import stage
+from sparsebench.cache.staging import stage, stage_sources
 from sparsebench.common.channel import Proxy
 from sparsebench.common.errors import EngineFailed, InputError, Unavailable
 from sparsebench.common.files import load_arrays
@@ -40,8 +40,10 @@ class Setup:
     def worker_spec(self, backbone: Plugin | None, ship: Ship) -> WorkerSpec:
         engine, plugins = self.engine, [("adapters", ORACLE), self.engine.plugin]
         interpreter = engine.interpreter(ensure_python(engine, self.target))
-        code = stage(*plugins, backbone) if backbone else stage(*plugins)
-        spec = EngineSpec(engine.adapter, engine.settings, self.target.device, self.precision, self.threads)
+        code = stage(*plugins, backbone)
+        spec = EngineSpec(
+            engine.adapter, engine.settings, self.target.device, self.precision, self.threads, engine.as_written
+        )
         return WorkerSpec(interpreter, ship(code), spec, engine.extra_timeout_s)
 
 
@@ -103,9 +105,17 @@ def oracle_setup(threads: int | None = None) -> Setup:
     return setup
 
 
-def open_oracle(backbone: Plugin, threads: int | None = None) -> AbstractContextManager[OpenWorker]:
+def open_oracle(backbone: Plugin | None, threads: int | None = None) -> AbstractContextManager[OpenWorker]:
     return open_worker(oracle_setup(threads), backbone)
 
 
 def shipped(network: NetworkSpec, ship: Ship) -> NetworkSpec:
-    return replace(network, weights=ship(Path(network.weights))) if network.weights else network
+    """On this machine a user's model is imported from where it is, so that an error names their own files."""
+    if network.weights is None or (weights := ship(Path(network.weights))) == network.weights:
+        return network
+    model = network.model
+    if model is not None:
+        copy = ship(stage_sources(model.folders, model.files))
+        folders = [f"{copy}/{number}" for number in range(len(model.folders))]
+        model = replace(model, folders=folders, packages=[], directory=None, files=[])
+    return replace(network, weights=weights, model=model)

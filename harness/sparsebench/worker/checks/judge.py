@@ -70,7 +70,7 @@ class Judge:
         if frame == 0:  # copied, since an engine may reuse its buffers
             self._first_frame = {name: values + 0 for name, values in actual.items()}
         if self.task and frame not in self.decisions and parity.rel_l2 is not None:
-            kind, output = self.task.kind, self.task.output
+            kind, output = self.task.kind, self.task.among(expected).output
             if agreement.KEYS[kind].format(output) not in expected:
                 raise InputError(f"task.output: the backbone returns no {kind} output named {output}")
             sides = self.network.arrays(outputs), self._reference(frame)

@@ -25,6 +25,7 @@ def answer_parts(task: Task, outputs: dict[str, torch.Tensor], sites: torch.Tens
     `outputs` are those of `to_tensors`, and `sites` the frame's coords. `rows` is int64, and holds each point's row
     in `sites`, or -1 for a point that the network did not see.
     """
+    task = task.among(outputs)
     key = KEYS[task.kind].format(task.output)
     if key not in outputs:
         raise InputError(f"task.output: the network returns no {task.kind} output named {task.output}")

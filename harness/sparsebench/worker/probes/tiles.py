@@ -9,6 +9,7 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.files import save_arrays
 from sparsebench.common.frame import Frame
 from sparsebench.common.requests import TilePass
+from sparsebench.common.specs import Task
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.model.network import Network, to_arrays
 from sparsebench.worker.probes.memory import MB, CudaMemory
@@ -23,6 +24,7 @@ def segment(network: Network, frame: Frame, name: str, output: Path) -> TilePass
         start = now_ms(device)
         outputs = network.run(uploaded)
         ms = now_ms(device) - start
+    name = Task("segmentation", name).among(outputs).output
     if not isinstance(outputs.get(name), SparseTensor):
         raise InputError(f"task.output: the backbone returns no segmentation output named {name}")
     save_arrays(output, to_arrays({"scores": outputs[name]}))

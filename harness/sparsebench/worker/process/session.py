@@ -36,11 +36,13 @@ from sparsebench.worker.adapter import ANY_GEOMETRY
 from sparsebench.worker.checks import conformance, diagnosis, geometry_conformance, point_conformance, remembering
 from sparsebench.worker.checks.judge import Judge
 from sparsebench.worker.clocks import now_ms
+from sparsebench.worker.dropin.model import Model
 from sparsebench.worker.model import checkpoint
 from sparsebench.worker.model.device import check_cuda
 from sparsebench.worker.model.network import DeviceFrame, start_engine, to_arrays
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.training import bound
+from sparsebench.worker.model.weights import model_weights
 from sparsebench.worker.probes import answer, memory, parts, profile, tiles
 from sparsebench.worker.probes.burst import Burst
 from sparsebench.worker.process.imports import Imports
@@ -72,7 +74,8 @@ class Session:
         os.sched_setaffinity(0, {core})
 
     def load(self, network: NetworkSpec) -> Sizes:
-        self.spec, self.network = network, bound(network, self.adapter)
+        with self._imports.noting_data(network):
+            self.spec, self.network = network, bound(network, self.adapter, self.engine.as_written)
         self.tolerance = tolerance_of(self.engine.precision, network.training)
         gc.collect()
         gc.freeze()  # or a collection during a pass would walk all of torch's objects
@@ -215,13 +218,18 @@ class Session:
         return graph
 
     def convert_checkpoint(
-        self, network: NetworkSpec, source: str, output: str, prefix: str | None, layout: str | None
-    ) -> None:
-        backbone = build_backbone(network)
+        self, network: NetworkSpec, source: str | None, output: str, prefix: str | None, layout: str | None
+    ) -> str | None:
+        with self._imports.noting_data(network):
+            backbone = build_backbone(network)
         try:
-            save_arrays(Path(output), checkpoint.convert(backbone, Path(source), prefix, layout))
+            weights = (
+                checkpoint.convert(backbone, Path(source), prefix, layout) if source else model_weights(backbone, None)
+            )
         except InputError as error:
-            raise InputError(f"{source}: {error}") from None
+            raise InputError(f"{source}: {error}" if source else str(error)) from None
+        save_arrays(Path(output), weights)
+        return backbone.engine if isinstance(backbone, Model) else None
 
     def conformance_cases(self) -> list[str]:
         return [case for offer in self.adapter.offers for case in SUITES[offer].CASES]
