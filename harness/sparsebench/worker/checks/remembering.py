@@ -14,9 +14,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from sparsebench.common.errors import InputError
 from sparsebench.common.frame import Frame, batch, selected
 from sparsebench.common.voxels import VoxelSpec
 from sparsebench.worker.model.network import DeviceFrame, Network
+from sparsebench.worker.model.user_model import ModelNetwork, WrittenNetwork
 from sparsebench.worker.probes.profile import layer_times, watching_maps, watching_strides
 
 FEWEST_TRIALS, MOST_TRIALS = 2, 12
@@ -42,17 +44,24 @@ def find(network: Network, frame: Frame, voxels: VoxelSpec, sites: int, maps: bo
     With `maps`, the adapter's kernel-map clock is read too, since a wide layer's arithmetic would hide its map.
     Noise only ever adds time, so one quick pass over new sites clears a layer.
     """
+    if isinstance(network, WrittenNetwork):  # it has no layers of ours to time
+        return None
     piece = _piece(frame, sites)
     with watching_strides(network) as strides:
-        network.run(network.upload(_slid(piece, voxels, 64, 0)))
+        try:
+            network.run(network.upload(_slid(piece, voxels, 64, 0)))
+        except InputError:
+            if not isinstance(network, ModelNetwork):
+                raise
+            return None  # a user's model may need its own grid, or a whole frame
     repeated, *others = (network.upload(_slid(piece, voxels, max(strides), step)) for step in range(MOST_TRIALS + 1))
     seen, new = [], []
     for trial, other in enumerate(others, 1):
         network.run(repeated)
         seen.append(_layer_times(network, repeated, maps))
         new.append(_layer_times(network, other, maps))
-        seen_ms = {name: statistics.median(times[name] for times in seen) for name in seen[0]}
-        new_ms = {name: min(times[name] for times in new) for name in seen[0]}
+        seen_ms = {name: statistics.median(times.get(name, 0.0) for times in seen) for name in seen[0]}
+        new_ms = {name: min(times.get(name, 0.0) for times in new) for name in seen[0]}
         least_ms = LEAST_SHARE * sum(ms for name, ms in seen_ms.items() if name != MAPS)
         limits = {
             name: MAPS_GAIN * ms if name == MAPS else max(GAIN * ms, ms + least_ms) for name, ms in seen_ms.items()

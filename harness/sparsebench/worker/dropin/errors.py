@@ -17,7 +17,7 @@ OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|Cannot allocate
 
 def told(error: Exception) -> Exception:
     """What to raise for an error that came out of the user's code."""
-    if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
+    if is_out_of_memory(error):
         return error
     frames = their_frames(error)
     error = _failed_import(error) or error
@@ -27,6 +27,10 @@ def told(error: Exception) -> Exception:
     if isinstance(error, ModuleNotFoundError):
         lines.append("Name its pip package under `requirements`, or its folder under `sources`, in a workload file.")
     return InputError(f"the model raised an error:\n{''.join(lines).rstrip()}")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
 
 
 def their_frames(error: Exception) -> list[traceback.FrameSummary]:

@@ -8,8 +8,9 @@ from typing import Any, Callable, Hashable, NamedTuple, Optional, Tuple
 import torch
 from torch import nn
 
-from sparsebench.worker.geometry import Geometry
+from sparsebench.worker.geometry import Geometry, Pooling
 from sparsebench.worker.layers import Norm, SparseConv, Unit
+from sparsebench.worker.pooling import SparsePool
 
 Stamp = Tuple[Optional[Tuple[int, int]], ...]
 
@@ -78,14 +79,14 @@ class _Made(NamedTuple):
 class Units(nn.Module):
     """Named as in the model's state dict. A layer that is used in a second way is NAME#2."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, bind: Callable[[Unit], None]) -> None:
         super().__init__()
-        self.bind: Callable[[Unit], None]
+        self._bind = bind
         self._paths = {id(module): path for path, module in model.named_modules()}
         self._buffers_of_model = {id(buffer) for buffer in model.buffers()}
         self._weights = {id(value): key.rpartition(".")[0] or key for key, value in model.named_parameters()}
         self._made: dict[Hashable, _Made] = {}
-        self._pools: dict[Hashable, Any] = {}
+        self._pools: dict[Hashable, SparsePool] = {}
         self._channels: dict[Hashable, torch.Size] = {}
         self._names: dict[Hashable, str] = {}
         self._loose = 0  # calls in this pass that belong to no module of the model
@@ -119,17 +120,15 @@ class Units(nn.Module):
         made, now = self._made.get(key), stamp(recipe.tensors)
         if made is None or not (made.stamp == now or _recomputed(made, recipe)):
             unit = recipe.unit(self._name(key, place))
-            self._add(key, unit)
+            self._bind(unit)
+            self.add_module(str(list(self._names).index(key)), unit)
             made = self._made[key] = _Made(unit, recipe, now)
         return made.unit
 
-    def pool(self, place: str, geometry: Geometry, how: str) -> Any:
-        from sparsebench.worker.pooling import SparsePool
-
+    def pool(self, place: str, geometry: Geometry, how: Pooling) -> SparsePool:
         key = place, geometry, how
         if key not in self._pools:
             self._pools[key] = SparsePool(self._name(key, place), geometry, how)
-            self._add(key, self._pools[key])
         return self._pools[key]
 
     def unbound(self) -> list[Unit]:
@@ -141,10 +140,6 @@ class Units(nn.Module):
             uses = sum(name.partition("#")[0] == place for name in self._names.values())
             self._names[key] = f"{place}#{uses + 1}" if uses else place
         return self._names[key]
-
-    def _add(self, key: Hashable, unit: Unit) -> None:
-        self.bind(unit)
-        self.add_module(str(list(self._names).index(key)), unit)
 
 
 def _recomputed(made: _Made, recipe: Recipe) -> bool:

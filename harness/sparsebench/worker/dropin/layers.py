@@ -17,7 +17,7 @@ from sparsebench.worker.dropin.features import Features, from_engine, on_engine,
 from sparsebench.worker.dropin.fused import Convolved
 from sparsebench.worker.dropin.rows import Rows
 from sparsebench.worker.dropin.running import current
-from sparsebench.worker.geometry import Geometry
+from sparsebench.worker.geometry import Geometry, Pooling
 
 
 class Sparse:
@@ -65,7 +65,7 @@ def convolve(
 
 
 def pool(
-    owner: nn.Module | None, geometry: Geometry, how: str, rows: Rows, feats: torch.Tensor
+    owner: nn.Module | None, geometry: Geometry, how: Pooling, rows: Rows, feats: torch.Tensor
 ) -> tuple[Rows, torch.Tensor]:
     """`how` is as for SparsePool."""
     run = current()

@@ -7,7 +7,7 @@ import inspect
 import operator
 from contextlib import nullcontext
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import nn
@@ -24,7 +24,7 @@ from sparsebench.worker.dropin.imports import Imports
 from sparsebench.worker.dropin.layers import Sparse, SparseLayer
 from sparsebench.worker.dropin.outputs import Returned, named
 from sparsebench.worker.dropin.running import CURRENT, Run, seeded
-from sparsebench.worker.layers import Backbone
+from sparsebench.worker.layers import Backbone, Unit
 from sparsebench.worker.tensor import Outputs, Pass, SparseTensor
 
 CPU = torch.device("cpu")
@@ -81,7 +81,8 @@ class Model(Backbone):
         self.layers = {path: one for path, one in module.named_modules() if isinstance(one, SparseLayer)}
         self.package = self._package()
         self.engine = LOOK_ALIKES[self.package]  # the one that it was written for
-        self.units = Units(module)
+        self.units = Units(module, self._bind)
+        self.watchers: list[Callable[[Unit], None]] = []  # each is told of every new unit
         self._adapter: Adapter | None = None
         self._eager = False
         self._strict: set[Any] = set()
@@ -108,8 +109,19 @@ class Model(Backbone):
         for layer in self.layers.values():
             for geometry in layer.geometries():
                 adapter.expect(geometry)
-        self.units = Units(self.module)
-        self.units.bind = lambda unit: unit.bind(adapter)
+        self.units = Units(self.module, self._bind)
+
+    def _bind(self, unit: Unit) -> None:
+        assert self._adapter is not None
+        unit.bind(self._adapter)
+        for watcher in self.watchers:
+            watcher(unit)
+
+    def unbound(self) -> Backbone:
+        """The units that passes have met so far, made anew from the model's weights."""
+        backbone = Backbone(self.in_channels)
+        backbone.add_module("units", nn.ModuleList(self.units.unbound()))
+        return backbone
 
     def forward(self, x: SparseTensor) -> Outputs:
         return self.run(Input(x.coords, x.feats, x.level.shape, x.level.batch_size), x.within)
@@ -117,6 +129,7 @@ class Model(Backbone):
     def run(self, given: Input, within: Pass) -> Outputs:
         if within.adapter is not self._adapter:
             self.place(within.adapter)
+        before = self._eager, self.units
         while True:
             run = Run(within, self.units, self._imports, self._eager)
             try:
@@ -125,9 +138,10 @@ class Model(Backbone):
                 if run.failure is not None:
                     raise run.failure from None
                 if self._eager or isinstance(error, InputError):
-                    self._eager = False
+                    self._eager, self.units = before
                     raise told(error) from None
-                self._eager = True  # compiled code may have met a matrix that had no values yet
+                # Compiled code may have met a matrix that had no values yet.
+                self._eager, self.units = True, Units(self.module, self._bind)
 
     def _pass(self, given: Input, run: Run) -> Outputs:
         device, dtype = run.within.adapter.device, run.within.adapter.dtype

@@ -19,6 +19,8 @@ from sparsebench.worker.geometry import Geometry, Level
 from sparsebench.worker.sites import find_sites
 from sparsebench.worker.tensor import SparseTensor
 
+GIVEN_ROWS = "given_rows"  # in a level's state, an adapter may say which given row each of its own is
+
 
 class Rows:
     """One set of sites in one pass."""
@@ -123,6 +125,8 @@ class Rows:
     def _order(self) -> torch.Tensor | None:
         """The engine's row for each of the model's. None if they are the same."""
         with self._run.on_engine():
+            if self._given is not None and (known := self._tensor().level.state.get(GIVEN_ROWS)) is not None:
+                return _reversed(known.long())
             coords = self._engine_coords
             if self._given is not None:
                 return None if torch.equal(coords, self._given) else find_sites(coords, self._given)
@@ -132,7 +136,11 @@ class Rows:
     @cached_property
     def _reverse_order(self) -> torch.Tensor:
         assert self._order is not None
-        return torch.empty_like(self._order).scatter_(0, self._order, torch.arange(self.count).to(self._order))
+        return _reversed(self._order)
+
+
+def _reversed(order: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
 
 
 def _keys(coords: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Mapping
 
@@ -13,8 +14,10 @@ import numpy as np
 from torch import nn
 
 from sparsebench.common.errors import InputError
+from sparsebench.worker.dropin.model import Model
 from sparsebench.worker.layers import Backbone, DenseUp, Unit
 from sparsebench.worker.model.checkpoint_files import read_checkpoint, unwrapped
+from sparsebench.worker.model.weights import as_array, state_of
 from sparsebench.worker.naming import Naming
 
 # Where spconv has kept a weight's output channels (K), kernel axes (RS) and input channels (C).
@@ -68,6 +71,8 @@ def convert(backbone: Backbone, path: Path, prefix: str | None, layout: str | No
     """Return the backbone's state dict, filled from a checkpoint."""
     stored = read_checkpoint(path)
     try:
+        if isinstance(backbone, Model):
+            return _fit_model(backbone, stored, prefix, layout)
         weights = _fit(backbone, stored, prefix, layout)
     except Misfit as misfit:
         raise InputError(f"{misfit}. {_describe(stored, backbone.known_checkpoints)}") from None
@@ -104,6 +109,56 @@ def _fit(
     _refuse("is not finite", [name for name in found if not np.isfinite(arrays[name]).all()], InputError)
     weights = {entry.key: entry.to_ours(arrays[name], layout) for name, entry in found.items()}
     return {**weights, **{entry.key: np.zeros(entry.shape) for entry in zeros}}
+
+
+def _fit_model(
+    model: Model, stored: Mapping[str, np.ndarray], prefix: str | None, layout: str | None
+) -> dict[str, np.ndarray]:
+    """A user's model keeps its own names and layout. Only spconv's older layouts are converted."""
+    own = {key: as_array(value) for key, value in state_of(model.module).items()}
+    body = {
+        unwrapped(key): _model_entry(model, key, array.shape)
+        for key, array in own.items()
+        if not key.endswith("num_batches_tracked")
+    }
+    if not body:
+        raise Misfit("the model has no weights to load")
+    # A wrapper holds the network under a name of its own, which the checkpoint need not share.
+    by_depth = zip(*(name.split(".")[:-1] for name in body))
+    shared = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, by_depth)]
+    starts = ["".join(f"{part}." for part in shared[:depth]) for depth in range(len(shared) + 1)]
+
+    def matches(start: str) -> int:
+        votes = _votes(stored, {name[len(start) :]: entry for name, entry in body.items()})
+        return max(votes.values(), default=0) if prefix is None else votes[_find_prefix(stored, {}, prefix)]
+
+    start = max(starts, key=matches)
+    entries = {name[len(start) :]: entry for name, entry in body.items()}
+    home = _find_prefix(stored, entries, prefix)
+    found, within = {home + name: entry for name, entry in entries.items()}, home + starts[-1][len(start) :]
+    _refuse("is missing", [name for name in found if name not in stored])
+    spare = [name for name in stored if name.startswith(within) and name not in found]
+    _refuse("is not used by this model", [name for name in spare if not BOOKKEEPING.search(name[len(home) :])])
+    if layout is None and all(stored[name].shape == own[entry.key].shape for name, entry in found.items()):
+        layout = SPCONV_LAYOUTS[0]  # as `load_state_dict` would take it
+    layout = _find_layout(stored, found, "spconv", layout or (None if model.engine == "spconv" else SPCONV_LAYOUTS[0]))
+    _refuse("holds NaN", [name for name in found if np.isnan(stored[name]).any()], InputError)
+    for name, entry in found.items():
+        array = np.moveaxis(entry.to_ours(stored[name], layout), 1, -1) if _moves(entry) else stored[name]
+        own[entry.key] = np.array(array, own[entry.key].dtype, order="C").reshape(own[entry.key].shape)
+    return own
+
+
+def _model_entry(model: Model, key: str, shape: tuple[int, ...]) -> Entry:
+    path, _, leaf = key.rpartition(".")
+    if model.engine == "spconv" and path in model.layers and leaf == model.layers[path].weight_name:
+        return Entry(key, key, (shape[0], shape[-1], *shape[1:-1]), sparse=True)
+    return Entry(key, key, shape)
+
+
+def _moves(entry: Entry) -> bool:
+    """A 1x1 weight is the same memory in all of spconv's layouts."""
+    return entry.sparse and math.prod(entry.shape[2:]) > 1
 
 
 def _entries(backbone: Backbone, naming: Naming) -> tuple[dict[str, Entry], dict[str, Entry]]:

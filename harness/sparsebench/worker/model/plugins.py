@@ -9,6 +9,7 @@ from typing import Any
 from sparsebench.common.errors import InputError
 from sparsebench.common.specs import PLUGIN_PACKAGE, NetworkSpec
 from sparsebench.worker.adapter import Adapter
+from sparsebench.worker.dropin.model import build_model
 from sparsebench.worker.layers import Backbone
 
 
@@ -27,6 +28,8 @@ def adapter_class(name: str) -> type[Adapter]:
 
 
 def build_backbone(spec: NetworkSpec) -> Backbone:
+    if spec.model is not None:
+        return build_model(spec)
     file, _, name = spec.backbone.partition(":")
     module = importlib.import_module(f"{PLUGIN_PACKAGE}.workloads.{file}")
     network: Any = getattr(module, name, None)

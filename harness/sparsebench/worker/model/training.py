@@ -20,6 +20,7 @@ from sparsebench.worker.layers import Backbone, Unit, units
 from sparsebench.worker.model.batch_norm import normalised
 from sparsebench.worker.model.network import DeviceFrame, Network
 from sparsebench.worker.model.plugins import build_backbone
+from sparsebench.worker.model.user_model import bound_model
 from sparsebench.worker.model.weights import load_weights
 from sparsebench.worker.tensor import Outputs, SparseTensor
 
@@ -122,11 +123,13 @@ class TrainingNetwork(Network):
         return {**{name: one for name, one in outputs.items() if not name.endswith(GRADIENT)}, **sketches}
 
 
-def bound(spec: NetworkSpec, adapter: Adapter) -> Network:
-    """A backbone, with its weights, on an engine."""
+def bound(spec: NetworkSpec, adapter: Adapter, as_written: bool = False) -> Network:
+    """A backbone or a user's model, with its weights, on an engine."""
+    adapter.calibration = spec.int8
+    if spec.model is not None:
+        return bound_model(spec, adapter, as_written)
     backbone = build_backbone(spec)
     load_weights(backbone, spec.weights)
-    adapter.calibration = spec.int8
     return (TrainingNetwork if spec.training else Network)(backbone, adapter)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, Iterator
 
 import torch
@@ -15,6 +15,7 @@ from sparsebench.worker.clocks import MapClock, now_ms
 from sparsebench.worker.geometry import Layer
 from sparsebench.worker.layers import SparseConv, Unit
 from sparsebench.worker.model.network import DeviceFrame, Network
+from sparsebench.worker.model.user_model import ModelNetwork, WrittenNetwork
 from sparsebench.worker.nearest_layers import NearestConv
 from sparsebench.worker.point_layers import PointConv
 from sparsebench.worker.tensor import Outputs, SparseTensor
@@ -46,6 +47,9 @@ def kernel_maps(network: Network, frame: DeviceFrame) -> KernelMaps | None:
 
         with network.watching(lambda unit, *_: book(unit.name), before=lambda *_: book("(input)")):
             network.run(frame)
+        book("(other)")
+    if isinstance(network, WrittenNetwork) and not clock.maps:  # the adapter sees only the maps that it asks for
+        return None
     return KernelMaps(clock.maps, by_layer)
 
 
@@ -54,6 +58,8 @@ def layer_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
 
     In a backward pass, a unit's time runs from the arrival of its output's gradient to the arrival of the next.
     """
+    if isinstance(network, WrittenNetwork):
+        return {}
     device = network.adapter.device
     times: dict[str, float] = {}
     arrivals: list[tuple[str, float]] = []
@@ -63,7 +69,7 @@ def layer_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
 
     def after(unit: Unit, _: object, output: Any) -> None:
         times[unit.name] += now_ms(device)
-        if (values := getattr(output, "feats", output)).requires_grad:
+        if (values := output.matrix if isinstance(output, SparseTensor) else output).requires_grad:
             values.register_hook(lambda _: arrivals.append((unit.name, now_ms(device))))
 
     with network.watching(after, before):
@@ -93,7 +99,7 @@ def watching_strides(network: Network) -> Iterator[list[int]]:
 
 def run_and_count(network: Network, frame: DeviceFrame) -> tuple[Outputs, list[LayerFacts]]:
     """Run the oracle, and count each unit's output sites, input-output pairs and useful FLOPs."""
-    layers = []
+    layers: list[LayerFacts] = []
 
     def count(unit: Unit, inputs: tuple[Any, ...], output: Any) -> None:
         if isinstance(unit, SparseConv):
@@ -110,7 +116,9 @@ def run_and_count(network: Network, frame: DeviceFrame) -> tuple[Outputs, list[L
             pairs = sites * math.prod(unit.kernel)
         layers.append(LayerFacts(unit.name, kind, unit.in_channels, unit.out_channels, sites, pairs))
 
-    with network.watching(count):
+    with network.watching(count), ExitStack() as stack:
+        if isinstance(network, ModelNetwork):  # whose first pass may start again
+            stack.enter_context(network.backbone.module.register_forward_pre_hook(lambda *_: layers.clear()))
         return network.run(frame), layers
 
 
