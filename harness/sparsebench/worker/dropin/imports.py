@@ -39,7 +39,7 @@ class Imports:
     def active(self) -> Iterator[None]:
         with ONE_AT_A_TIME:
             path = sys.path[:]
-            sys.path[:0] = self.spec.folders
+            sys.path[:] = [*self.spec.folders, *path, *self.spec.packages]
             self._own.flip()
             self._flip_engines()
             try:
