@@ -152,9 +152,9 @@ def test_the_oracle_moves_to_the_host_when_the_card_has_no_room_for_it(monkeypat
         return real(network, spec, frame, device)
 
     spec, frame = case("minkloc3d")
-    network, real = spoilt(spec, "fp16", lambda unit: unit.weight.data.mul_(1.005)), diagnosis.findings
+    network, real = spoilt(spec, "fp16", lambda unit: unit.weight.data.mul_(1.005)), diagnosis.checked_on
     uploaded, network.adapter.device = network.upload(frame), torch.device("cuda")
-    monkeypatch.setattr(diagnosis, "findings", findings)
+    monkeypatch.setattr(diagnosis, "checked_on", findings)
     assert diagnosis.check_layers(network, spec, uploaded).layer == "backbone.conv0"
 
 

@@ -10,6 +10,7 @@ import typer
 from sparsebench.cli import options
 from sparsebench.common import terminal
 from sparsebench.common.errors import EngineFailed, InputError
+from sparsebench.common.precisions import INT8
 
 if TYPE_CHECKING:
     from sparsebench.common.parity import Parity
@@ -44,6 +45,8 @@ def infer(
         raise InputError("give --output to save the outputs, or --expect or --check to check them")
     if output and output.resolve() in [Path(path).resolve() for path in (input, network.weights, expect) if path]:
         raise InputError(f"--output {output} would overwrite a file that this command reads")
+    if expect and network.precision == INT8:
+        raise InputError("int8's rounding would hide what --expect looks for: use that in fp32, and --check in int8")
     theirs = passes.read_npz(expect) if expect else None
     try:
         done = passes.one_pass(name, engine, request, check)
@@ -56,6 +59,8 @@ def infer(
     size = f"{done.sizes.parameters:,} parameters{encoder}"
     print_line(f"{done.workload.name} on {done.setup.engine.name}: {size} ({source})")
     if done.against_oracle is not None:
+        if done.setup.precision == INT8:
+            print_line("Every layer matches exact integer arithmetic, so the errors below are what int8 costs.")
         _show("the float64 oracle", done.against_oracle)
     elif theirs is None:
         terminal.say("note: these outputs are not checked; --check compares them with the float64 oracle's")

@@ -34,6 +34,10 @@ Model = Annotated[
 ]
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads for each engine.")]
 Precision = Annotated[str, Option(metavar="P", help=f"{PRECISIONS}.")]
+Calibrate = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="Scans to calibrate int8 on, none of them timed or scored; repeatable."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -65,6 +69,7 @@ class MeasureFlags(ScanFlags):
     weights: Weights = None
     threads: Threads = None
     precision: Annotated[list[str] | None, Option(metavar="P", help=f"{PRECISIONS}; repeatable.")] = None
+    calibrate: Calibrate = None
     batch: Annotated[int | None, Option(metavar="N", help="Samples in each frame.")] = None
     frames: Annotated[int | None, Option(metavar="N", help="Frames to rotate through (default 4).")] = None
     train: Annotated[
@@ -95,6 +100,7 @@ class NetworkFlags:
     weights: Weights = None
     target: Target = "cpu"
     precision: Precision = "fp32"
+    calibrate: Calibrate = None
     threads: Threads = None
 
 

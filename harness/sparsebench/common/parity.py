@@ -26,6 +26,7 @@ Arrays = Mapping[str, Array]
 Fault = Literal["sites", "values", "non-finite"]
 TOLERANCES = {name: precision.inference for name, precision in PRECISIONS.items()}
 STEP_TOLERANCES = {name: precision.training for name, precision in PRECISIONS.items() if precision.training}
+ANY_ERROR = Tolerance(math.inf, math.inf)  # which leaves wrong sites and non-finite numbers as faults
 SHORT_GRADIENT = 1e-2  # of the median parameter's: one that is shorter is judged against that length
 
 

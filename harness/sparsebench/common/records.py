@@ -197,6 +197,23 @@ class ParityFacts(Part):
 
 
 @dataclass
+class Int8Cost(Part):
+    """How far a correct int8 engine's outputs are from float64's, on the worst frame."""
+
+    rel_l2: float
+    worst_row: float
+    repeatable: bool  # False: its wide arithmetic varies, so passes were held only to a multiple of these errors
+
+
+@dataclass
+class Int8Facts(Part):
+    calibration: str  # the frames that it was calibrated on, in words
+    digest: str  # of the scales
+    layers: list[str]  # the convolutions in int8
+    wide: dict[str, str]  # the others, and why
+
+
+@dataclass
 class Diagnosis(Part):
     layer: str | None = None  # None: no single layer is past the tolerance
     fault: Fault | None = None
@@ -239,6 +256,7 @@ class EngineResult(Part):
 class Case(EngineResult):
     composed: list[str] = field(default_factory=list)
     fused: list[str] = field(default_factory=list)
+    dense_layers: list[str] = field(default_factory=list)  # that the engine computed, in place of torch
     processes: list[Process] = field(default_factory=list)
     tuning_ms: float | None = None  # in its first process; later ones may only load the choices
     kernel_maps: int | None = None
@@ -247,6 +265,7 @@ class Case(EngineResult):
     layer_rel_l2: float | None = None  # the largest of any layer alone; in a training step, either way
     layer_gain: float | None = None  # the farthest that any layer's fitted gain is from 1
     diagnosis: Diagnosis | None = None
+    int8: Int8Cost | None = None
     task: dict[str, float] = field(default_factory=dict)
     sustained: Sustained | None = None
     dense_gflops: float | None = None
@@ -274,6 +293,7 @@ class WorkloadFacts(Part):
     reduced: bool  # the suite shrank the simulated frames
     training: bool = False  # a pass is a training step; the name then ends in -training
     code: str | None = None  # a hash of the network's code; None in format 1
+    int8: Int8Facts | None = None
 
 
 @dataclass

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from sparsebench.common.calibration import Calibration
 from sparsebench.common.graph import Graph
-from sparsebench.common.parity import Parity
-from sparsebench.common.records import Diagnosis, LayerFacts, Memory, Process
+from sparsebench.common.parity import Parity, Tolerance
+from sparsebench.common.records import Diagnosis, Int8Cost, LayerFacts, Memory, Process
 from sparsebench.common.specs import EngineSpec, NetworkSpec, Task
 
 
@@ -29,6 +30,7 @@ class WarmedUp:
     settings: dict[str, Any]
     composed: list[str]
     fused: list[str]
+    dense_layers: list[str]
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,15 @@ class LayerCheck:
 
 
 @dataclass(frozen=True)
+class Verified:
+    """In int8, of the passes whose layers were all checked: one over each frame."""
+
+    layers: LayerCheck
+    cost: Int8Cost
+    limits: Tolerance  # that the other passes are held to
+
+
+@dataclass(frozen=True)
 class TilePass:
     ms: float
     stride: int  # of the network's coarsest level
@@ -95,7 +106,9 @@ class Requests(Protocol):
     def pin(self, core: int) -> None: ...
 
     # Timed passes, each checked against its reference.
-    def open_frames(self, frames: list[str], references: list[str], task: Task | None) -> None: ...
+    def open_frames(
+        self, frames: list[str], references: list[str], task: Task | None, verified_folder: str | None = None
+    ) -> None: ...
     def warm_up(self, tuning_folder: str) -> WarmedUp: ...
     def visit_frames(self) -> list[CheckedPass]: ...
     def timed_pass(self, frame: int) -> CheckedPass: ...
@@ -117,6 +130,8 @@ class Requests(Protocol):
     def run_decoys(self, frame: int) -> None: ...
     def find_remembering(self, frame: int, latency_ms: float, maps: bool) -> str | None: ...
     def check_layers(self, frame: int) -> LayerCheck: ...
+    def verify(self, frame: int) -> CheckedPass: ...
+    def verified(self) -> Verified: ...
     def explain(self, frame: int) -> Diagnosis: ...
     def conformance_cases(self) -> list[str]: ...
     def conform(self, case: str, seed: int) -> Conformance: ...
@@ -127,6 +142,9 @@ class Requests(Protocol):
     def segment(self, frame: str, name: str, output: str) -> TilePass: ...
     def reference_outputs(self, frame: str, output: str) -> list[LayerFacts]: ...
     def trace_graph(self, network: NetworkSpec, frame: str, output: str) -> Graph: ...
+    def calibrate(
+        self, network: NetworkSpec, frames: list[str], keep_wide: list[str], wide_ends: bool
+    ) -> Calibration: ...
     def convert_checkpoint(
         self, network: NetworkSpec, source: str | None, output: str, prefix: str | None, layout: str | None
     ) -> str | None:

@@ -32,6 +32,7 @@ class Request(Strict):
     weights: Text | None = None
     threads: Annotated[PositiveInt, Field(le=1024)] | None = None
     precision: OneOrMore[Precision] = Field(default_factory=list)
+    calibrate: OneOrMore[Text] = Field(default_factory=list)
     batch: Batch | None = None
     frames: Frames | None = None
     sustain: PositiveFloat | None = None

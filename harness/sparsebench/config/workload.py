@@ -25,6 +25,14 @@ class Checkpoint(Strict):
     layout: Literal["KRSC", "RSCK", "RSKC"] | None = None
 
 
+class Int8(Strict):
+    calibrate: OneOrMore[Text] = Field(default_factory=list)  # scans; none: what the input has to spare
+    poses: Text | None = None  # of those scans
+    frames: Annotated[int, Field(ge=1, le=1000)] = 4  # the most to calibrate on
+    keep_wide: OneOrMore[Text] = Field(default_factory=list)  # names of layers, with * for any text
+    wide_ends: bool = True  # the first and last layers stay wide
+
+
 class Workload(Strict):
     name: Text
     title: Text | None = None
@@ -38,6 +46,7 @@ class Workload(Strict):
     input: Input = Input()
     task: Task | None = None
     checkpoint: Checkpoint = Checkpoint()
+    int8: Int8 = Int8()
 
     @field_validator("voxels", mode="before")
     @classmethod

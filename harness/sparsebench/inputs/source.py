@@ -48,21 +48,29 @@ def find_source(workload: Workload, frames: int, batch: int) -> Source:
     if not spec.scans:
         if spec.poses or spec.positions or spec.scan_dataset or spec.topic:
             raise InputError("--poses, --positions, --dataset and --topic describe scans: give those with --scan")
-        if spec.simulate not in PRESETS:
-            raise InputError(f"{workload.name}: input.simulate: {spec.simulate!r} is not one of {', '.join(PRESETS)}")
-        samples = [Sample(name=f"{spec.simulate} seed {seed}", seed=seed) for seed in range(frames * batch)]
-        return Source(frames=_batched(samples, batch), available=None, content=digest(samples, spec.trained_on))
+        return simulated(workload, range(frames * batch), batch)
     recording = find_recording(spec)
-    candidates = _candidates(recording, spec)
-    count = max(1, min(frames, len(candidates) // batch)) * batch
-    picked = [candidates[pick] for pick in _spread(len(candidates), count)]
+    offered = candidates(recording, spec)
+    count = max(1, min(frames, len(offered) // batch)) * batch
+    return chosen(recording, [offered[pick] for pick in spread(len(offered), count)], spec, batch)
+
+
+def simulated(workload: Workload, seeds: range, batch: int) -> Source:
+    spec = workload.input
+    if spec.simulate not in PRESETS:
+        raise InputError(f"{workload.name}: input.simulate: {spec.simulate!r} is not one of {', '.join(PRESETS)}")
+    samples = [Sample(name=f"{spec.simulate} seed {seed}", seed=seed) for seed in seeds]
+    return Source(frames=_batched(samples, batch), available=None, content=digest(samples, spec.trained_on))
+
+
+def chosen(recording: Recording, picked: list[Sample], spec: Input, batch: int) -> Source:
     hashes = {scan: scan_digest(scan, spec) for scan in {scan for sample in picked for scan in sample.files}}
     samples = [sample.model_copy(update={"content": [hashes[scan] for scan in sample.files]}) for sample in picked]
     content = digest([sample.model_dump(exclude={"files"}) for sample in samples], conventions(spec))
     return Source(frames=_batched(samples, batch), available=len(recording.scans), content=content)
 
 
-def _spread(available: int, count: int) -> list[int]:
+def spread(available: int, count: int) -> list[int]:
     """Over the whole drive, and so that a larger count holds every pick of a smaller one, whose frames are cached."""
     if count >= available:  # a batch larger than the scans repeats them
         return [pick % available for pick in range(count)]
@@ -78,7 +86,7 @@ def _batched(samples: list[Sample], batch: int) -> list[list[Sample]]:
     return [samples[start : start + batch] for start in range(0, len(samples), batch)]
 
 
-def _candidates(recording: Recording, spec: Input) -> list[Sample]:
+def candidates(recording: Recording, spec: Input) -> list[Sample]:
     scans, poses = recording.scans, recording.poses
     if poses is None:
         samples = [Sample(name=scan.name, files=[scan]) for scan in scans]

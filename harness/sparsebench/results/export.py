@@ -95,6 +95,7 @@ def row(result: Result) -> dict[str, object]:
         "tiles": tiled and tiled.record.map.tiles,
         "tiles_checked": tiled and case.parity and case.parity.passes,
         **{name: tiled and getattr(record, name) for name in ("voxel_m", "tile_m", "halo_m", "local_xy")},
+        "int8_rel_l2": frames and frames.case.int8 and frames.case.int8.rel_l2,
     }
 
 

@@ -8,13 +8,16 @@ from typing import ClassVar, Literal
 from sparsebench import __version__
 from sparsebench.cache.staging import code_digest
 from sparsebench.common.errors import Unavailable
+from sparsebench.common.precisions import INT8
 from sparsebench.common.records import Case, JobFacts, Published, Record, Stack, WorkloadFacts
 from sparsebench.common.specs import EngineEntry, JobSpec, NetworkSpec
 from sparsebench.config.engine import Engine
 from sparsebench.config.target import Target
 from sparsebench.inputs.frames import Frames, ensure_frames
+from sparsebench.inputs.held_out import as_calibrated
 from sparsebench.inputs.source import Source
 from sparsebench.results.analysis.stats import t_quantile
+from sparsebench.run.calibration import calibrated_on, facts_of
 from sparsebench.run.job import AnyRecord, Job, Stacks
 from sparsebench.run.oracle import References, ensure_references, network_spec
 from sparsebench.targets.connection import Ship, connect
@@ -35,6 +38,7 @@ class FrameJob(Job):
 
     kind: Literal["frames"] = "frames"
     source: Source
+    calibration: Source | None = None  # the frames to calibrate on, if the job is in int8
     reduced: bool  # the suite shrank the simulated frames
     published: Published | None
     sustain_s: float | None
@@ -43,7 +47,14 @@ class FrameJob(Job):
 
     def subject(self) -> object:
         source = self.source.content, self.source.available, len(self.source.frames[0])
-        return source, self.reduced, self.sustain_s, self.training, self.keep_sites
+        asked = source, self.reduced, self.sustain_s, self.training, self.keep_sites
+        if self._held_out is None:
+            return asked
+        return asked, self._held_out.content, self.workload.int8.keep_wide, self.workload.int8.wide_ends
+
+    @property
+    def _held_out(self) -> Source | None:
+        return self.calibration if self.precision == INT8 else None
 
     def outline(self) -> tuple[str, int, int]:
         name = self.source.samples[0].name
@@ -51,6 +62,8 @@ class FrameJob(Job):
 
     def prepare_inputs(self) -> None:
         ensure_frames(self.workload, self.source)
+        if self._held_out:
+            ensure_frames(as_calibrated(self.workload), self._held_out)
 
     def prepare_references(self, threads: int | None = None) -> None:
         if self.target.device != "cuda":
@@ -63,7 +76,8 @@ class FrameJob(Job):
         """Everything up to the timing, from the cache where it is there."""
         frames = ensure_frames(self.workload, self.source)
         network = replace(network_spec(self.workload, self.weights_digest), training=self.training)
-        return Prepared(network, frames, ensure_references(self.workload, network, frames.paths, threads, card))
+        calibrated = calibrated_on(self.workload, network, self._held_out, threads) if self._held_out else network
+        return Prepared(calibrated, frames, ensure_references(self.workload, network, frames.paths, threads, card))
 
     def still_fails(self, record: AnyRecord, stacks: Stacks) -> bool:
         connection = connect(self.target)
@@ -126,6 +140,7 @@ class FrameJob(Job):
                 reduced=self.reduced,
                 training=self.training,
                 code=references.network_code,
+                int8=facts_of(prepared.network.int8) if prepared.network.int8 else None,
             ),
             input=frames if frames.simulated or self.keep_sites else replace(frames, top_down=[]),
             precision=self.precision,

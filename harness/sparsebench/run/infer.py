@@ -6,6 +6,7 @@ import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -13,15 +14,17 @@ from sparsebench.common import terminal
 from sparsebench.common.errors import EngineFailed, InputError
 from sparsebench.common.files import load_arrays
 from sparsebench.common.frame import Frame
-from sparsebench.common.parity import TOLERANCES, Parity, compare, compare_output, output_names
+from sparsebench.common.parity import ANY_ERROR, TOLERANCES, Parity, compare, compare_output, output_names
+from sparsebench.common.precisions import INT8
 from sparsebench.common.requests import Sizes
-from sparsebench.common.specs import ORACLE
+from sparsebench.common.specs import ORACLE, NetworkSpec
 from sparsebench.common.voxels import MAX_CELLS_PER_AXIS, MAX_VOXELS, check_grid
 from sparsebench.config.request import MAX_BATCH, Request
 from sparsebench.config.workload import Workload, load_workload
 from sparsebench.inputs.frames import density_notes, voxelise_sample
 from sparsebench.inputs.source import find_source
-from sparsebench.run.oracle import network_spec
+from sparsebench.run.calibration import calibrated
+from sparsebench.run.oracle import ensure_calibration, network_spec
 from sparsebench.run.plan import setup_for, weights_digest, with_flags
 from sparsebench.targets.connection import connect
 from sparsebench.targets.workers import Setup, open_worker, oracle_setup
@@ -47,10 +50,23 @@ def one_pass(name: str, engine: str, request: Request, check: bool) -> Inference
     (file,) = request.scan
     frame = frame_from_arrays(Path(file), workload) if file.endswith(".npz") else frame_from_scan(workload)
     with connection.held(exclusive=False):
-        done = infer(workload, frame, setup, check)
+        done = infer(
+            workload, frame, setup, check, _int8_network(workload, frame, file) if setup.precision == INT8 else None
+        )
         if not check:
             return done
         return replace(done, against_oracle=check_with_oracle(workload, frame, done.outputs, setup.precision))
+
+
+def _int8_network(workload: Workload, frame: Frame, file: str) -> NetworkSpec:
+    """Without scans to calibrate on, the input serves: nothing is timed or scored here."""
+    network = network_spec(workload, weights_digest(workload), from_points=frame.point_rows is not None)
+    if workload.int8.calibrate:
+        return calibrated(workload, network, None, None if file.endswith(".npz") else find_source(workload, 1, 1))
+    terminal.say("note: int8 is calibrated on this input itself, which flatters it; --calibrate takes other scans")
+    with TemporaryDirectory() as folder:
+        frame.save(Path(folder, "frame.npz"))
+        return replace(network, int8=ensure_calibration(workload, network, [Path(folder, "frame.npz")], threads=None))
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
@@ -122,8 +138,10 @@ def _checked_frame(arrays: dict[str, np.ndarray], workload: Workload) -> Frame:
     return Frame(coords.astype(np.int32), feats.astype(np.float32), shape)
 
 
-def infer(workload: Workload, frame: Frame, setup: Setup, check: bool = False) -> Inference:
-    network = network_spec(workload, weights_digest(workload), from_points=frame.point_rows is not None)
+def infer(
+    workload: Workload, frame: Frame, setup: Setup, check: bool = False, network: NetworkSpec | None = None
+) -> Inference:
+    network = network or network_spec(workload, weights_digest(workload), from_points=frame.point_rows is not None)
     with open_worker(setup, workload.plugin) as worker:
         sizes, (_, outputs) = worker.load(network), worker.exchange(frame, worker.ask.infer)
         if setup.threads > 1:  # threads that race give themselves away on a second pass
@@ -143,7 +161,8 @@ def check_with_oracle(
         exact = infer(workload, frame, oracle_setup(threads=1)).outputs
     except EngineFailed as failure:
         raise InputError(f"{workload.name} cannot be checked, as it fails on the {ORACLE} engine: {failure}") from None
-    return {name: compare_output(name, outputs, exact, TOLERANCES[precision]) for name in output_names(exact)}
+    limits = ANY_ERROR if precision == INT8 else TOLERANCES[precision]  # its layers were checked; the rest is its cost
+    return {name: compare_output(name, outputs, exact, limits) for name in output_names(exact)}
 
 
 def check_against(

@@ -1,4 +1,4 @@
-"""What the reference's environment makes for all engines: weights as arrays, and float64 outputs."""
+"""What the reference's environment makes for all engines: weights as arrays, int8's scales, and float64 outputs."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from sparsebench.cache import entries
 from sparsebench.cache.digests import digest, file_digest
 from sparsebench.cache.staging import WORKER_SIDE, backbone_digest, code_digest, plugin_digest
 from sparsebench.common import channel, terminal
+from sparsebench.common.calibration import Calibration
 from sparsebench.common.errors import EngineFailed, InputError, Unavailable
 from sparsebench.common.precisions import EXACT
 from sparsebench.common.records import LayerFacts
@@ -50,7 +51,7 @@ class _Oracle(ExitStack):
         code = code_digest(*WORKER_SIDE), backbone_digest(self.workload.plugin), plugin_digest("adapters", ORACLE)
         # A model's own code can change the weights of an entry whose name stays the same.
         weights = self.network.weights and file_digest(Path(self.network.weights).with_name(entries.MANIFEST))
-        return digest(code, replace(self.network, weights=weights), *parts)
+        return digest(code, replace(self.network, weights=weights, int8=None), *parts)
 
     def is_current(self, folder: Path) -> bool:
         """No key can hold what the plug-ins import from elsewhere, since only running them tells what that is."""
@@ -74,6 +75,19 @@ class _Oracle(ExitStack):
         if source and file_digest(Path(source)) != weights_digest:
             raise InputError(f"{checkpoint.path} has changed since this command began; repeat the command")
         (folder / FACTS).write_bytes(channel.encode([engine]))
+        (folder / IMPORTS).write_text(json.dumps(worker.loaded_code(by_plugins=True)))
+
+    def calibrate(self, frames: list[Path], folder: Path) -> None:
+        name, int8 = self.workload.name, self.workload.int8
+        terminal.say(f"{name}: calibrating int8")
+        try:
+            worker = self.enter_context(open_oracle(self.workload.plugin, self.threads))
+            found = worker.ask.calibrate(self.network, list(map(str, frames)), int8.keep_wide, int8.wide_ends)
+        except EngineFailed as failure:
+            raise InputError(f"{name} does not run on the {ORACLE} engine: {failure}") from None
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        (folder / FACTS).write_bytes(channel.encode(found))
         (folder / IMPORTS).write_text(json.dumps(worker.loaded_code(by_plugins=True)))
 
     def compute(self, frame: Path, folder: Path) -> None:
@@ -144,6 +158,16 @@ def engine_of_model(workload: Workload, weights_digest: str | None) -> str:
     """The name of the engine whose layers a user's model is built from."""
     folder = Path(str(network_spec(workload, weights_digest).weights)).parent
     return str(channel.decode((folder / FACTS).read_bytes())[0])
+
+
+def ensure_calibration(
+    workload: Workload, network: NetworkSpec, frames: list[Path], threads: int | None
+) -> Calibration:
+    with _Oracle(workload, network, threads) as oracle:
+        key = oracle.key(list(map(file_digest, frames)), workload.int8.keep_wide, workload.int8.wide_ends)
+        folder = entries.ensure("weights", key, partial(oracle.calibrate, frames), oracle.is_current)
+    found: Calibration = channel.decode((folder / FACTS).read_bytes())
+    return found
 
 
 def ensure_references(

@@ -13,6 +13,7 @@ from pydantic import Field
 from sparsebench.cache.digests import file_digest
 from sparsebench.cache.staging import backbone_digest, plugin_files
 from sparsebench.common.errors import InputError
+from sparsebench.common.precisions import INT8
 from sparsebench.config.engine import Engine, load_engine
 from sparsebench.config.parameter_sweeps import parameter_values, with_parameter
 from sparsebench.config.request import Request
@@ -20,6 +21,7 @@ from sparsebench.config.schema import Strict
 from sparsebench.config.suite import Suite, load_suite
 from sparsebench.config.target import Target, load_target
 from sparsebench.config.workload import Workload, load_workload
+from sparsebench.inputs.held_out import held_out
 from sparsebench.inputs.source import find_source
 from sparsebench.run import as_written
 from sparsebench.run.frame_job import FrameJob
@@ -57,6 +59,8 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
     training = request.train or suite.train
     if training and (request.sustain or suite.map):
         raise InputError(f"a training step cannot be {'sustained' if request.sustain else 'tiled'}; drop one of them")
+    precisions = request.precision or suite.precisions or target.precisions
+    _check_calibrate(request, precisions)
     jobs: list[FrameJob | TiledJob] = []
     for workload, reduced in workloads:
         backbone_digest(workload.plugin)  # refuses a file that is missing
@@ -71,10 +75,12 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
             kinds: list[Callable[..., FrameJob | TiledJob]]
             if suite.map is None:
                 source = find_source(varied, request.frames or suite.frames, batch)
+                calibration = held_out(varied, source) if INT8 in precisions and not training else None
                 kinds = [
                     partial(
                         FrameJob,
                         source=source,
+                        calibration=calibration,
                         reduced=reduced,
                         published=suite.published,
                         sustain_s=request.sustain,
@@ -103,7 +109,7 @@ def make_plan(request: Request, target: Target | None = None) -> Plan:
                     schedule=suite.schedule,
                     sweep=sweep,
                 )
-                for precision in request.precision or suite.precisions or target.precisions
+                for precision in precisions
                 for kind in kinds
             ]
     # The workflow's steps read the plan as JSON, and hashes must not tell a default's 10 from their 10.0.
@@ -137,6 +143,11 @@ def _workloads(request: Request, suite: Suite, origin: Path) -> Iterator[tuple[W
             yield workload, False
 
 
+def _check_calibrate(request: Request, precisions: list[str]) -> None:
+    if request.calibrate and INT8 not in precisions:
+        raise InputError("--calibrate is for int8: add --precision int8")
+
+
 def _as_step(workload: Workload) -> Workload:
     """Under a name of its own, so that nothing compares it with inference."""
     title = f"{workload.title or workload.name}, training step"
@@ -147,12 +158,15 @@ def setup_for(engine: str, request: Request) -> Setup:
     """For the commands that follow no suite."""
     if len(request.precision) != 1:
         raise InputError(f"this command takes one --precision, not {','.join(request.precision)}")
+    _check_calibrate(request, request.precision)
     target = load_target(request.target)
     return Setup(load_engine(engine, target), target, request.precision[0], request.threads or target.threads)
 
 
 def with_flags(workload: Workload, request: Request) -> Workload:
     changes = {"input": request.input_keys()}
+    if request.calibrate:
+        changes["int8"] = {"calibrate": request.calibrate}
     if request.weights is not None:
         changes["checkpoint"] = {"path": request.weights}
     if request.model:

@@ -12,6 +12,7 @@ from sparsebench.cache.staging import backbone_digest, code_digest
 from sparsebench.common import terminal
 from sparsebench.common.errors import InputError
 from sparsebench.common.identity import RETRIED, identity
+from sparsebench.common.precisions import INT8
 from sparsebench.common.records import Stack
 from sparsebench.config.tiling import TileSettings
 from sparsebench.results.tiled_records import TiledRecord, TiledWorkload
@@ -37,6 +38,10 @@ class TiledJob(Job):
             raise InputError(f"{name} does not label points: a map needs a workload whose task is segmentation")
         if voxels.range or len(voxels.axes) != 3 or voxels.size[0] != voxels.size[1]:
             raise InputError(f"{name}: a map needs voxels in three dimensions, as long in x as in y, and no range")
+        if self.precision == INT8:
+            raise InputError(
+                "a map cannot be labelled in int8: a tile's last bits tip roundings, so its seams could not be checked"
+            )
         self.settings.check_size(self.source.simulated_points)
         return self
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Any, Callable, TypeVar, cast
 
 from sparsebench.common.errors import EngineFailed
-from sparsebench.common.parity import Parity, tolerance_of
-from sparsebench.common.precisions import PRECISIONS
+from sparsebench.common.parity import Parity, Tolerance, tolerance_of
+from sparsebench.common.precisions import INT8, PRECISIONS
 from sparsebench.common.records import Diagnosis, Energy, ParityFacts, Process, Sustained
 from sparsebench.common.requests import CheckedPass, Requests
 from sparsebench.common.specs import EngineEntry, JobSpec, NetworkSpec, WorkerSpec
@@ -75,6 +75,8 @@ class EngineRun:
         self.sensors, self.sensor_log, self.tuning_folder = sensors, SensorLog(sensors), tuning_folder
         self._worker: Worker | None = None
         self._core: int | None = None
+        self._in_int8 = job.facts.precision == INT8
+        self._limits: Tolerance | None = None  # in int8, where the worker sets them
         self._checks: list[Parity] = []
         self._imports: list[list[str]] = []  # of each process
         self._waiting: list[float] = []  # each pass's share
@@ -116,7 +118,8 @@ class EngineRun:
         self.case.stack.torch, self.case.stack.cuda = versions.torch, versions.cuda
         if self._for_memory:
             self._ask().load(self.job.network)
-        self._ask().open_frames(self.job.frames, self.job.references, self.job.task)
+        verified_folder = f"{self.tuning_folder}.verified" if self._in_int8 else None
+        self._ask().open_frames(self.job.frames, self.job.references, self.job.task, verified_folder)
 
     @_while_ok
     def pin(self, core: int) -> None:
@@ -154,11 +157,22 @@ class EngineRun:
         if used_before_mb is not None and (now := self.sensors.memory_mb()):
             memory.device_mb = max(now[0] - used_before_mb, certain_mb)
         self.case.memory = memory
+        if self._in_int8:
+            self._verify_frames()
+
+    def _verify_frames(self) -> None:
+        """In the engine's first process, once it is tuned, so that no timing process need pause for it."""
+        for frame in range(len(self.job.frames)):
+            found = self._ask().verify(frame)
+            if found.parity.fault:
+                self._judge([found])
+                return
 
     @_while_ok
     def warm_up(self) -> None:
         found = self._ask().warm_up(self.tuning_folder)
         self.case.settings, self.case.composed, self.case.fused = found.settings, found.composed, found.fused
+        self.case.dense_layers = found.dense_layers
         self.case.processes.append(found.process)
 
     @_while_ok
@@ -194,6 +208,8 @@ class EngineRun:
                 self.case.status, self.case.reason = "mismatch", one.parity.detail
                 self._mismatch(self._ask().explain(one.frame), one.parity.detail)
                 return
+        if self._in_int8 and self.case.int8 and any(one.parity.rel_l2 for one in passes):
+            self._note_verified()  # it may have ceased to be repeatable
 
     def _mismatch(self, diagnosis: Diagnosis, detail: str) -> None:
         where = "no single layer is past the tolerance"
@@ -211,11 +227,18 @@ class EngineRun:
         self.case.self_rel_l2 = again.self_rel_l2
         if again.checked.parity.fault:
             self._judge([again.checked])
+        elif self._in_int8:
+            self._note_verified()
         elif self.job.network.training or PRECISIONS[self.job.facts.precision].hides_faults:
             found = self._ask().check_layers(self.job.facts.input.typical_frame)
             self.case.layer_rel_l2, self.case.layer_gain = found.parity.rel_l2, found.gain
             if found.parity.fault:
                 self._mismatch(Diagnosis(found.layer, found.parity.fault, found.parity.detail), found.parity.detail)
+
+    def _note_verified(self) -> None:
+        found = self._ask().verified()
+        self.case.layer_rel_l2, self.case.layer_gain = found.layers.parity.rel_l2, found.layers.gain
+        self.case.int8, self._limits = found.cost, found.limits
 
     @_probe("decoys")
     def run_decoys(self) -> None:
@@ -270,7 +293,7 @@ class EngineRun:
         case = self.case
         case.telemetry = self.sensor_log.summary()
         if self._checks:
-            limits = tolerance_of(self.job.facts.precision, self.job.network.training)
+            limits = self._limits or tolerance_of(self.job.facts.precision, self.job.network.training)
             case.parity = ParityFacts.of(self._checks, limits)
         if self._waiting and sum(map(sum, self.latencies)) >= SHORTEST_WATCH_MS:
             case.waiting_share = statistics.median(self._waiting)

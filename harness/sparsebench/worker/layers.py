@@ -65,7 +65,8 @@ class Unit(nn.Module):
     def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         vars(self).update(layer_weight=weight, layer_bias=bias)  # or torch would register a parameter a second time
 
-    def _quantised(self, adapter: Adapter, weight: torch.Tensor) -> Int8 | None:
+    def quantised(self, adapter: Adapter, weight: torch.Tensor) -> Int8 | None:
+        """None for a wide layer."""
         if adapter.precision != INT8:
             return None
         assert adapter.calibration is not None, "a network in int8 must be calibrated first"
@@ -97,7 +98,7 @@ class SparseConv(Unit):
             raise not_offered(self.name, str(self.geometry))
         if weight.requires_grad:  # even as a part of another unit's
             self.learned = weight
-        self.int8 = self._quantised(adapter, weight)
+        self.int8 = self.quantised(adapter, weight)
         self.compute = adapter.unit(Layer(self.name, self.geometry, weight, bias, self.relu, self.int8))
 
     def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
@@ -117,7 +118,7 @@ class DenseUnit(Unit):
     compute: Callable[[torch.Tensor], torch.Tensor] | None
 
     def _bind(self, adapter: Adapter, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        self.int8 = self._quantised(adapter, weight)
+        self.int8 = self.quantised(adapter, weight)
         layer = DenseLayer(self.name, weight, bias, self.relu, self.stride, self.padding, self.transposed, self.int8)
         self.compute = None if weight.requires_grad else adapter.dense_convolution(layer)
         if self.compute is not None:

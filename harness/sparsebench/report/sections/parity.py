@@ -35,6 +35,13 @@ def parity(study: Study) -> Section:
         "Every timed pass is checked against the float64 oracle: its sites, its overall error and its worst row.",
         table("Parity grid", grid, "With the largest relative L2 error of any pass, or the first layer to diverge."),
         table(
+            "int8",
+            _int8(study),
+            "Two correct int8 engines round differently, so passes in int8 are not held against float64. One pass over "
+            "each frame is checked layer by layer against exact integer arithmetic, and every timed pass must repeat "
+            "it. The errors here are against float64: they are what int8 costs, and no fault of the engine's.",
+        ),
+        table(
             "Task-level agreement",
             _scores(study),
             "Agreement is with the oracle's own decisions. With untrained weights, mIoU and recall say nothing about "
@@ -79,9 +86,27 @@ def _errors(study: Study) -> Iterator[Row]:
                 "Row limit": cell(facts.worst_row_limit, ".1e"),
                 "Worst layer alone": cell(one.case.layer_rel_l2, ".1e"),
                 "A layer's gain, from 1": cell(one.case.layer_gain, ".1e"),
+                "Dense layers by the engine": len(one.case.dense_layers) or None,
                 "First to diverge": found.layer if found else None,
                 "Differs from itself": {True: "yes", False: "no", None: None}[found.unstable] if found else None,
                 "Detail": found.detail if found else None,
+            }
+
+
+def _int8(study: Study) -> Iterator[Row]:
+    for one in frame_results(study.records):
+        facts, cost = one.record.workload.int8, one.case.int8
+        if facts and cost and one.case.status == "ok":
+            yield {
+                **study.row(one),
+                "Relative L2": cell(cost.rel_l2, ".1e"),
+                "Worst row": cell(cost.worst_row, ".1e"),
+                "Passes repeat": "yes"
+                if cost.repeatable
+                else "no, so they are held only to a multiple of these errors",
+                "Layers in int8": len(facts.layers),
+                "Left in fp32": ", ".join(f"{name} ({why})" for name, why in facts.wide.items()) or "none",
+                "Calibrated on": facts.calibration,
             }
 
 

@@ -6,16 +6,19 @@ Errors then do not add up from layer to layer, so the limits can be those of a s
 from __future__ import annotations
 
 import math
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import Any, Callable
 
+import numpy as np
 import torch
 
-from sparsebench.common.precisions import PRECISIONS
+from sparsebench.common.precisions import INT8, PRECISIONS
 from sparsebench.common.specs import NetworkSpec
+from sparsebench.worker.checks.between_layers import watching_adapter
+from sparsebench.worker.checks.integer_layers import judge_int8
 from sparsebench.worker.checks.layer_errors import Finding, judge_layer
-from sparsebench.worker.checks.twins import Twins, WrongSites, intercepted, values_of
+from sparsebench.worker.checks.twins import Twins, WrongSites, has_values, intercepted, values_of
 from sparsebench.worker.geometry import Layer
 from sparsebench.worker.layers import Backbone, Unit, units
 from sparsebench.worker.model.network import DeviceFrame, Network, start_oracle
@@ -51,32 +54,62 @@ def fold(backbone: Backbone, dtype: torch.dtype) -> dict[str, Folded]:
     return {**found, **{unit.name: Folded(unit.learned.detach(), unit.layer_bias) for unit in others}}
 
 
+@dataclass
+class CheckedLayers:
+    """One pass. The last two fields are filled in in int8 only, where other passes are held against this one."""
+
+    findings: list[Finding]
+    outputs: dict[str, np.ndarray] = field(default_factory=dict)
+    fingerprint: int = 0  # of all that entered and left the layers, in whatever order of rows
+
+
 def findings(
     network: Network, frame: DeviceFrame, weights: dict[str, Folded], device: torch.device, stop: bool = True
 ) -> list[Finding]:
     """In the order of the pass, with the oracle on `device`. With `stop`, none follows the first fault."""
-    twins, limits = Twins(device, network.adapter.dtype), PRECISIONS[network.adapter.precision].layer
-    found: list[Finding] = []
+    return checked_pass(network, frame, weights, device, stop).findings
+
+
+def checked_pass(
+    network: Network, frame: DeviceFrame, weights: dict[str, Folded], device: torch.device, stop: bool = True
+) -> CheckedLayers:
+    adapter, done = network.adapter, CheckedLayers([])
+    twins, limits = Twins(device, adapter.dtype), PRECISIONS[adapter.precision].layer
+    in_int8, found = adapter.precision == INT8, done.findings
+
+    def judged(unit: Unit, inputs: list[Any], output: Any) -> Finding:
+        folded = weights[unit.name]
+        if int8 := unit.quantised(adapter, folded.weight):
+            return judge_int8(twins, unit, int8, folded.bias, inputs, output)
+        result = twins.run(unit, folded.weight, folded.bias, inputs, output)
+        exact = result.values.relu_() if unit.relu else result.values
+        own_limits = limits.for_sums_of(math.prod(unit.kernel), unit.in_channels)
+        return judge_layer(unit.name, "output", values_of(output), exact, result.product, own_limits)
 
     def checked(unit: Unit, bare: Callable[..., Any], *given: Any) -> Any:
-        folded = weights[unit.name]
         try:
             inputs = [twins.input(x) for x in given]  # first, since an engine may overwrite them
             output = bare(*given)
-            result = twins.run(unit, folded.weight, folded.bias, inputs, output)
+            found.append(judged(unit, inputs, output))
         except WrongSites as wrong:
             found.append(Finding(unit.name, wrong.parity))
             raise _Stop from None
-        exact = result.values.relu_() if unit.relu else result.values
-        own_limits = limits.for_sums_of(math.prod(unit.kernel), unit.in_channels)
-        found.append(judge_layer(unit.name, "output", values_of(output), exact, result.product, own_limits))
         if stop and found[-1].parity.fault:
             raise _Stop
+        if in_int8:
+            done.fingerprint += sum(_sum_of_bits(values_of(x)) for x in (*given, output) if has_values(x))
         return output
 
-    with suppress(_Stop), intercepted(units(network.backbone), checked):
-        network.run(frame)
-    return found
+    between_layers = watching_adapter(adapter, found) if in_int8 else nullcontext()
+    with suppress(_Stop), between_layers, intercepted(units(network.backbone), checked):
+        outputs = network.run(frame)
+        if in_int8:
+            done.outputs = {name: array.copy() for name, array in network.arrays(outputs).items()}
+    return done
+
+
+def _sum_of_bits(values: torch.Tensor) -> int:
+    return int(values.float().view(torch.int32).sum())
 
 
 class _Stop(Exception):

@@ -14,7 +14,7 @@ from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays, with_zeros
 from sparsebench.common.frame import Frame
 from sparsebench.common.parity import NUMPY, Arrays, Library, Parity, Tolerance, compare
-from sparsebench.common.requests import CheckedPass, Repeat
+from sparsebench.common.requests import CheckedPass, LayerCheck, Repeat
 from sparsebench.common.specs import Task
 from sparsebench.worker.model.network import Network, to_tensors
 from sparsebench.worker.tensor import Outputs
@@ -33,6 +33,8 @@ TORCH = Library(torch, _row_order)
 
 
 class Judge:
+    traced: LayerCheck | None = None  # a layer that was seen to be wrong, which it may not be again
+
     def __init__(
         self,
         network: Network,
@@ -52,28 +54,38 @@ class Judge:
     def _reference(self, frame: int) -> dict[str, np.ndarray]:
         return with_zeros(load_arrays(self.references[frame]))
 
-    def _sides(self, frame: int, outputs: Outputs) -> tuple[Arrays, Arrays]:
-        if self._library is NUMPY:
-            return self.network.arrays(outputs), self._reference(frame)
+    def _expected(self, frame: int) -> dict[str, np.ndarray]:
+        """What a pass must match."""
+        return self._reference(frame)
+
+    def _actual(self, outputs: Outputs) -> Arrays:
+        return self.network.arrays(outputs) if self._library is NUMPY else to_tensors(self.network.compared(outputs))
+
+    def _parity(self, frame: int, actual: Arrays) -> Parity:
+        expected = self._expected(frame) if self._library is NUMPY else self._expected_on_the_card(frame)
+        return compare(actual, expected, self.tolerance, self._library)
+
+    def _expected_on_the_card(self, frame: int) -> Arrays:
         expected = self._kept.get(frame)
         if expected is None:
-            arrays = self._reference(frame)
+            arrays = self._expected(frame)
             expected = {name: torch.tensor(array, device=self._device) for name, array in arrays.items()}
             if self._kept_bytes < KEPT_BYTES:
                 self._kept[frame] = expected
                 self._kept_bytes += sum(array.nbytes for array in arrays.values())
-        return to_tensors(self.network.compared(outputs)), expected
+        return expected
 
     def check(self, frame: int, outputs: Outputs) -> Parity:
-        actual, expected = self._sides(frame, outputs)
-        parity = compare(actual, expected, self.tolerance, self._library)
+        actual = self._actual(outputs)
+        parity = self._parity(frame, actual)
         if frame == 0:  # copied, since an engine may reuse its buffers
             self._first_frame = {name: values + 0 for name, values in actual.items()}
         if self.task and frame not in self.decisions and parity.rel_l2 is not None:
-            kind, output = self.task.kind, self.task.among(expected).output
-            if agreement.KEYS[kind].format(output) not in expected:
+            on_host = actual if self._library is NUMPY else {name: one.cpu().numpy() for name, one in actual.items()}
+            sides = on_host, self._reference(frame)
+            kind, output = self.task.kind, self.task.among(sides[1]).output
+            if agreement.KEYS[kind].format(output) not in sides[1]:
                 raise InputError(f"task.output: the backbone returns no {kind} output named {output}")
-            sides = self.network.arrays(outputs), self._reference(frame)
             ours, oracle = (agreement.decisions(kind, output, side, self.frames[frame]) for side in sides)
             self.decisions[frame] = ours, oracle
         return parity

@@ -20,6 +20,7 @@ from sparsebench.worker.model.network import start_oracle
 from sparsebench.worker.nearest_layers import partition
 from sparsebench.worker.point_adapter import Points
 from sparsebench.worker.point_layers import Neighbours
+from sparsebench.worker.quantisation import dequantise
 from sparsebench.worker.tensor import Pass, SparseTensor
 
 
@@ -48,7 +49,10 @@ def has_values(x: Any) -> bool:
 
 
 def values_of(x: SparseTensor | torch.Tensor) -> torch.Tensor:
-    return x.feats if isinstance(x, SparseTensor) else x
+    """Real ones. A narrow tensor stays so, as in a pass that nobody watches."""
+    if not isinstance(x, SparseTensor):
+        return x
+    return x.feats if x.scale is None else dequantise(x.matrix, x.scale)
 
 
 @contextmanager
@@ -81,7 +85,7 @@ class Twins:
 
     def input(self, x: Any) -> Any:
         if isinstance(x, SparseTensor):
-            return SparseTensor(self.exact(x.feats), self._level(x), Pass(self.oracle))
+            return SparseTensor(self.exact(values_of(x)), self._level(x), Pass(self.oracle))
         if isinstance(x, Neighbours):
             if x not in self._neighbours:
                 queries, supports = self._points(x.search.queries), self._points(x.search.supports)

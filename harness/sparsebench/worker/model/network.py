@@ -11,6 +11,7 @@ import torch
 
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.frame import Frame
+from sparsebench.common.precisions import INT8
 from sparsebench.common.specs import ORACLE, EngineSpec
 from sparsebench.worker.adapter import Adapter
 from sparsebench.worker.geometry import Level
@@ -59,6 +60,8 @@ class Network:
         for module in backbone.modules():
             if isinstance(module, SparsePool):
                 module.bind(adapter)
+        if adapter.precision == INT8 and not (adapter.calibration and adapter.calibration.layers):
+            raise Unsupported("this network has no convolution that could be in int8")
         # What is left is plain torch. Half precision would round a learned exponent or a range's corner.
         backbone.to(adapter.device, self._full_dtype)
         for module in backbone.modules():

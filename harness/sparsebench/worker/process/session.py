@@ -6,16 +6,19 @@ import gc
 import os
 import time
 from pathlib import Path
+from typing import Any, Iterable
 
 import numpy as np
 import torch
 
 from sparsebench.common import system
+from sparsebench.common.calibration import Calibration
 from sparsebench.common.errors import InputError
 from sparsebench.common.files import load_arrays, save_arrays, without_zeros
 from sparsebench.common.frame import Frame, thinned
 from sparsebench.common.graph import Graph
 from sparsebench.common.parity import tolerance_of
+from sparsebench.common.precisions import INT8
 from sparsebench.common.records import Diagnosis, LayerFacts, Process
 from sparsebench.common.requests import (
     CheckedPass,
@@ -26,6 +29,7 @@ from sparsebench.common.requests import (
     Repeat,
     Sizes,
     TilePass,
+    Verified,
     Versions,
     WarmedUp,
     Window,
@@ -33,11 +37,19 @@ from sparsebench.common.requests import (
 from sparsebench.common.specs import EngineSpec, NetworkSpec, Task
 from sparsebench.common.voxels import voxelise_batch
 from sparsebench.worker.adapter import ANY_GEOMETRY
-from sparsebench.worker.checks import conformance, diagnosis, geometry_conformance, point_conformance, remembering
+from sparsebench.worker.checks import (
+    conformance,
+    diagnosis,
+    geometry_conformance,
+    int8_conformance,
+    point_conformance,
+    remembering,
+)
+from sparsebench.worker.checks.int8_judge import Int8Judge
 from sparsebench.worker.checks.judge import Judge
 from sparsebench.worker.clocks import now_ms
 from sparsebench.worker.dropin.model import Model
-from sparsebench.worker.model import checkpoint
+from sparsebench.worker.model import calibration, checkpoint
 from sparsebench.worker.model.device import check_cuda
 from sparsebench.worker.model.network import DeviceFrame, start_engine, to_arrays
 from sparsebench.worker.model.plugins import build_backbone
@@ -81,10 +93,16 @@ class Session:
         gc.freeze()  # or a collection during a pass would walk all of torch's objects
         return Sizes(self.network.parameters, self.network.encoder_parameters)
 
-    def open_frames(self, frames: list[str], references: list[str], task: Task | None) -> None:
+    def open_frames(
+        self, frames: list[str], references: list[str], task: Task | None, verified_folder: str | None = None
+    ) -> None:
         self.frames = [Frame.load(path) for path in frames]
         self.uploaded = [self.network.upload(frame) for frame in self.frames]
         self.judge = Judge(self.network, self.frames, references, task, self.tolerance)
+        if verified_folder is not None:
+            self.judge = self._int8 = Int8Judge(
+                self.network, self.spec, self.frames, references, task, Path(verified_folder)
+            )
 
     def _spare_frame(self) -> DeviceFrame:
         """One that is never timed."""
@@ -112,6 +130,7 @@ class Session:
             settings={**self.adapter.effective_settings(), "threads": torch.get_num_threads()},
             composed=sorted(self.adapter.composed),
             fused=sorted(self.adapter.fused),
+            dense_layers=sorted(self.adapter.dense_layers),
         )
 
     def visit_frames(self) -> list[CheckedPass]:
@@ -174,7 +193,14 @@ class Session:
         )
 
     def explain(self, frame: int) -> Diagnosis:
-        return diagnosis.explain(self.network, self.spec, self.uploaded[frame], self.tolerance)
+        traced = self.judge.traced
+        return diagnosis.explain(self.network, self.spec, self.uploaded[frame], self.tolerance, traced)
+
+    def verify(self, frame: int) -> CheckedPass:
+        return CheckedPass(frame, self._int8.verify(frame))
+
+    def verified(self) -> Verified:
+        return self._int8.summary()
 
     def check_layers(self, frame: int) -> LayerCheck:
         return diagnosis.check_layers(self.network, self.spec, self.uploaded[frame])
@@ -217,6 +243,9 @@ class Session:
         save_arrays(Path(output), arrays)
         return graph
 
+    def calibrate(self, network: NetworkSpec, frames: list[str], keep_wide: list[str], wide_ends: bool) -> Calibration:
+        return calibration.calibrate(network, map(Frame.load, frames), keep_wide, wide_ends)
+
     def convert_checkpoint(
         self, network: NetworkSpec, source: str | None, output: str, prefix: str | None, layout: str | None
     ) -> str | None:
@@ -231,9 +260,14 @@ class Session:
         save_arrays(Path(output), weights)
         return backbone.engine if isinstance(backbone, Model) else None
 
+    def _suites(self, offers: Iterable[str] = ()) -> list[Any]:
+        if self.engine.precision == INT8:
+            return [int8_conformance]
+        return [SUITES[offer] for offer in offers or self.adapter.offers]
+
     def conformance_cases(self) -> list[str]:
-        return [case for offer in self.adapter.offers for case in SUITES[offer].CASES]
+        return [case for suite in self._suites() for case in suite.CASES]
 
     def conform(self, case: str, seed: int) -> Conformance:
-        suite = next(suite for suite in SUITES.values() if case in suite.CASES)
+        suite = next(suite for suite in self._suites(SUITES) if case in suite.CASES)
         return suite.check(case, start_engine(self.engine), seed)
