@@ -157,7 +157,7 @@ def test_an_engine_whose_wide_sums_vary_is_held_to_what_int8_costs_and_the_recor
 
 @pytest.mark.parametrize("adapter", ["reference", pytest.param("native", marks=pytest.mark.slow)])
 def test_an_engine_conforms_in_int8(adapter):
-    found = [int8_conformance.check(name, engine(adapter)) for name in int8_conformance.CASES]
+    found = [int8_conformance.check(name, engine(adapter)) for name in int8_conformance.cases(engine(adapter))]
     assert [one for one in found if one.verdict != "exact"] == []
 
 

@@ -24,6 +24,7 @@ from sparsebench.worker.layers import Backbone, Unit, units
 from sparsebench.worker.model.network import DeviceFrame, Network, start_oracle
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.weights import load_weights
+from sparsebench.worker.pooling import SparsePool
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,10 @@ def checked_pass(
     twins, limits = Twins(device, adapter.dtype), PRECISIONS[adapter.precision].layer
     in_int8, found = adapter.precision == INT8, done.findings
 
-    def judged(unit: Unit, inputs: list[Any], output: Any) -> Finding:
+    def judged(unit: Unit | SparsePool, inputs: list[Any], output: Any) -> Finding:
+        if isinstance(unit, SparsePool):
+            pooled, own_limits = twins.pooled(unit, inputs[0], output), limits.for_sums_of(unit.geometry.volume, 1)
+            return judge_layer(unit.name, "output", values_of(output), pooled, pooled, own_limits)
         folded = weights[unit.name]
         if int8 := unit.quantised(adapter, folded.weight):
             return judge_int8(twins, unit, int8, folded.bias, inputs, output)
@@ -86,7 +90,7 @@ def checked_pass(
         own_limits = limits.for_sums_of(math.prod(unit.kernel), unit.in_channels)
         return judge_layer(unit.name, "output", values_of(output), exact, result.product, own_limits)
 
-    def checked(unit: Unit, bare: Callable[..., Any], *given: Any) -> Any:
+    def checked(unit: Unit | SparsePool, bare: Callable[..., Any], *given: Any) -> Any:
         try:
             inputs = [twins.input(x) for x in given]  # first, since an engine may overwrite them
             output = bare(*given)
@@ -100,8 +104,9 @@ def checked_pass(
             done.fingerprint += sum(_sum_of_bits(values_of(x)) for x in (*given, output) if has_values(x))
         return output
 
+    pools = [module for module in network.backbone.modules() if isinstance(module, SparsePool)]
     between_layers = watching_adapter(adapter, found) if in_int8 else nullcontext()
-    with suppress(_Stop), between_layers, intercepted(units(network.backbone), checked):
+    with suppress(_Stop), between_layers, intercepted([*units(network.backbone), *pools], checked):
         outputs = network.run(frame)
         if in_int8:
             done.outputs = {name: array.copy() for name, array in network.arrays(outputs).items()}

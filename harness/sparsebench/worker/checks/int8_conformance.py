@@ -17,9 +17,10 @@ from torch import nn
 from sparsebench.common.calibration import Calibration, LayerScales, Scale
 from sparsebench.common.frame import Frame
 from sparsebench.common.requests import Conformance
-from sparsebench.worker.adapter import Adapter
-from sparsebench.worker.checks import conformance, forward
+from sparsebench.worker.adapter import ANY_GEOMETRY, Adapter
+from sparsebench.worker.checks import conformance, forward, geometry_conformance
 from sparsebench.worker.checks.conformance import Case, Chain
+from sparsebench.worker.checks.geometry_conformance import Steps
 from sparsebench.worker.checks.layer_errors import verdict
 from sparsebench.worker.geometry import subm
 from sparsebench.worker.layers import Backbone, DenseConv, DenseUp, units
@@ -53,9 +54,21 @@ class _WithDenseLayers(Chain):
         return {"dense": self.dense(y.dense())}
 
 
+def cases(adapter: Adapter) -> list[str]:
+    others = geometry_conformance.CASES if ANY_GEOMETRY in adapter.offers else {}
+    return [*CASES, *(name for name in others if units(_network(name)[0]))]
+
+
+def _network(name: str) -> tuple[Backbone, Case]:
+    if name in CASES:
+        return (_WithDenseLayers if name == DENSE else Chain)(CASES[name]), CASES[name]
+    steps, case = geometry_conformance.CASES[name]
+    return Steps(steps), case
+
+
 def check(name: str, adapter: Adapter, seed: int = 0) -> Conformance:
-    case, random = CASES[name], np.random.RandomState([zlib.crc32(name.encode()), seed])
-    chain, frame = (_WithDenseLayers if name == DENSE else Chain)(case), conformance.generate(case, random)
+    (chain, case), random = _network(name), np.random.RandomState([zlib.crc32(name.encode()), seed])
+    frame = conformance.generate(case, random)
     seed_weights(chain)
     scales = _scales(chain)
     if name == LARGEST:

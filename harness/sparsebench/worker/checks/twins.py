@@ -20,6 +20,7 @@ from sparsebench.worker.model.network import start_oracle
 from sparsebench.worker.nearest_layers import partition
 from sparsebench.worker.point_adapter import Points
 from sparsebench.worker.point_layers import Neighbours
+from sparsebench.worker.pooling import SparsePool
 from sparsebench.worker.quantisation import dequantise
 from sparsebench.worker.tensor import Pass, SparseTensor
 
@@ -56,10 +57,10 @@ def values_of(x: SparseTensor | torch.Tensor) -> torch.Tensor:
 
 
 @contextmanager
-def intercepted(units: list[Unit], around: Callable[..., Any]) -> Iterator[None]:
+def intercepted(units: Sequence[Unit | SparsePool], around: Callable[..., Any]) -> Iterator[None]:
     """While open, each unit is `around(unit, its forward, *inputs)`. Hooks would miss an input given by name."""
 
-    def call(unit: Unit, forward: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
+    def call(unit: Unit | SparsePool, forward: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
         return around(unit, forward, *inspect.signature(forward).bind(*inputs, **named).args)
 
     with ExitStack() as stack:
@@ -113,6 +114,10 @@ class Twins:
         if isinstance(unit, SparseConv) and len(inputs) > 1 and inputs[1] is not None:
             product -= inputs[1].feats.detach()
         return Result(values, product, weight, copies)
+
+    def pooled(self, pool: SparsePool, x: SparseTensor, ours: SparseTensor) -> torch.Tensor:
+        """As `run`."""
+        return self._in_the_order_of(ours, SparsePool(pool.name, pool.geometry, pool.how)(x))
 
     def _level(self, x: SparseTensor) -> Level:
         twin = self._twin_of(x.level)

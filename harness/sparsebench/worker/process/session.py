@@ -6,7 +6,6 @@ import gc
 import os
 import time
 from pathlib import Path
-from typing import Any, Iterable
 
 import numpy as np
 import torch
@@ -260,14 +259,13 @@ class Session:
         save_arrays(Path(output), weights)
         return backbone.engine if isinstance(backbone, Model) else None
 
-    def _suites(self, offers: Iterable[str] = ()) -> list[Any]:
-        if self.engine.precision == INT8:
-            return [int8_conformance]
-        return [SUITES[offer] for offer in offers or self.adapter.offers]
-
     def conformance_cases(self) -> list[str]:
-        return [case for suite in self._suites() for case in suite.CASES]
+        if self.engine.precision == INT8:
+            return int8_conformance.cases(self.adapter)
+        return [case for offer in self.adapter.offers for case in SUITES[offer].CASES]
 
     def conform(self, case: str, seed: int) -> Conformance:
-        suite = next(suite for suite in self._suites(SUITES) if case in suite.CASES)
+        if self.engine.precision == INT8:
+            return int8_conformance.check(case, start_engine(self.engine), seed)
+        suite = next(suite for suite in SUITES.values() if case in suite.CASES)
         return suite.check(case, start_engine(self.engine), seed)
