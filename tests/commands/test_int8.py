@@ -1,5 +1,6 @@
 """--precision int8 and --calibrate, through the commands."""
 
+import re
 import shutil
 
 import numpy as np
@@ -71,7 +72,8 @@ def test_what_int8_cannot_do_is_refused_before_anything_runs(project):
 @pytest.mark.slow
 def test_a_run_times_a_correct_engine_tells_what_int8_costs_and_traces_a_fault(scans):
     scans.write("envs/wrong.yaml", {"adapter": "faulty_int8", "settings": {"fault": "dropped tap", "layer": "middle"}})
-    engines = ["reference", "wrong", "kdtree"]
+    engines = ["reference", "wrong", "emulated"]
+    scans.write("envs/emulated.yaml", {"adapter": "emulated"})
     done = scans.measure(engines, report=True, workload="tiny-unet", precision="int8", scan="drive", calibrate="other")
     right, wrong, without = scans.cases().values()
     assert (right.status, right.parity.rel_l2, right.int8.repeatable) == ("ok", 0, True)
@@ -92,3 +94,10 @@ def test_infer_calibrates_on_its_input_unless_it_is_given_scans(scans):
     assert "itself" not in scans.cli(*command, "--calibrate=other", "--output=other.npz").stderr
     ours, theirs = (np.load(name)["logits.feats"] for name in ("alone.npz", "other.npz"))
     assert 0 < np.linalg.norm(ours - theirs) < 0.1 * np.linalg.norm(ours)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["reference", "native"])
+def test_an_engine_conforms_in_int8(project, engine):
+    printed = project.cli("doctor", "--engine", engine, "--precision", "int8").stdout
+    assert re.search(rf"{engine}: ok: (\d+) exact of \1 cases", printed)

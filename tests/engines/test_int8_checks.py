@@ -155,12 +155,6 @@ def test_an_engine_whose_wide_sums_vary_is_held_to_what_int8_costs_and_the_recor
     assert 1e-4 < max(one.rel_l2 for one in passes) < found.limits.rel_l2 < 2.1 * found.cost.rel_l2
 
 
-@pytest.mark.parametrize("adapter", ["reference", pytest.param("native", marks=pytest.mark.slow)])
-def test_an_engine_conforms_in_int8(adapter):
-    found = [int8_conformance.check(name, engine(adapter)) for name in int8_conformance.cases(engine(adapter))]
-    assert [one for one in found if one.verdict != "exact"] == []
-
-
 @pytest.mark.parametrize(
     ("name", "fault", "layer"),
     [("int8 largest sums", "saturation", "layer 1 (subm k3)"), ("int8 ties", "ties away", None)],

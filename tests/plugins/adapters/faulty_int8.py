@@ -16,7 +16,7 @@ class FaultyInt8(Reference):
         fault = self.settings["fault"] if layer.name == self.settings["layer"] else None
         if fault == "dropped tap":
             weight = layer.int8.weight.clone()
-            weight.flatten(2)[:, :, 0] = 0
+            weight.flatten(2)[:, :, 1] = 0
             layer = replace(layer, int8=replace(layer.int8, weight=weight))
         convolve, amount, calls = super().convolution(layer), self.settings["amount"], []
 
