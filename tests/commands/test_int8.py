@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,9 +82,8 @@ def test_a_run_times_a_correct_engine_tells_what_int8_costs_and_traces_a_fault(s
     assert (wrong.status, wrong.diagnosis.layer, without.status) == ("mismatch", "middle", "unsupported")
     facts = scans.records()[-1].workload.int8
     assert (facts.calibration, facts.wide) == ("a.bin, b.bin", {"stem": "first", "final": "last"})
-    assert "stem (first), final (last)" in (scans.path / "results/report.html").read_text()
+    assert "stem (first), final (last)" in Path(done.stdout.split("Report: ")[-1].strip()).read_text()
     assert [row["int8_rel_l2"] for row in scans.rows()] == [str(right.int8.rel_l2), "", ""]
-    print(done.stdout)
 
 
 @pytest.mark.slow
