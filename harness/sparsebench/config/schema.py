@@ -26,7 +26,7 @@ Text = Annotated[str, BeforeValidator(_as_typed)]
 OneOrMore = Annotated[list[Item], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
 
 
-def from_flags(model: type[Model], **flags: object) -> Model:
+def from_flags(model: type[Model], /, **flags: object) -> Model:
     """A flag that was not given is None, and leaves the model's default."""
     return validated(model, {key: value for key, value in flags.items() if value is not None}, "the command line")
 
