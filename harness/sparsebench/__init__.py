@@ -6,7 +6,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Stations and workers get this file without the driver, so each name is imported when it is first used.
 _HOMES = {

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import typer
 
+from sparsebench import __version__
 from sparsebench.cli import (
     ahead,
     cache,
@@ -47,6 +50,21 @@ for command in (
     app.command()(with_groups_expanded(command))
 app.command("map")(with_groups_expanded(segment_map))
 app.command("list")(listing.list_all)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"sparsebench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -39,7 +39,11 @@ class ModelSpec:
     written_for: str | None = None  # NAME@VERSION of its engine, where the user has said
     packages: list[str] = field(default_factory=list)  # its requirements' folder, which comes last on the path
     directory: str | None = None  # the user's working directory, in which it is built
-    files: list[str] = field(default_factory=list)  # the packages, modules and data in `folders` that it has read
+    files: list[str] = field(default_factory=list)  # the packages, modules and data in its `homes` that it has read
+
+    @property
+    def homes(self) -> list[str]:
+        return [*self.folders, self.directory or os.curdir]
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class Interpreter:
     launcher: list[str] = field(default_factory=list)  # words in front of it; {cache} stands for the station's root
     variables: dict[str, str] = field(default_factory=dict)
     package: str | None = None  # a pattern for the distribution that carries the engine's version
-    version: str | None = None  # that it must have
+    version: str | None = None  # that it must have; without a `package`, simply the engine's
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, field_validator
 
+from sparsebench import __version__
 from sparsebench.common.errors import InputError
 from sparsebench.common.specs import OWN_PYTHON, Interpreter, locate
 from sparsebench.config.schema import OneOrMore, Strict, Text, validated
@@ -101,9 +102,8 @@ class Engine(Strict):
         return "adapters", self.adapter
 
     def interpreter(self, python: Path) -> Interpreter:
-        return Interpreter(
-            str(python), self.launcher, self.variables, self.package, self.version if self.python else None
-        )
+        version = __version__ if self.own else self.version if self.python and self.package else None
+        return Interpreter(str(python), self.launcher, self.variables, self.package, version)
 
 
 def read_engine_file(name: str) -> EngineFile:

@@ -138,7 +138,7 @@ def network_spec(workload: Workload, weights_digest: str | None, from_points: bo
         folder = entries.ensure("weights", key, partial(oracle.convert, weights_digest), oracle.is_current)
     if model is not None:
         read = [Path(name).expanduser() for name in json.loads((folder / IMPORTS).read_bytes())]
-        model = replace(model, files=[str(path) for path in read if any(map(path.is_relative_to, model.folders))])
+        model = replace(model, files=[str(path) for path in read if any(map(path.is_relative_to, model.homes))])
     return replace(network, weights=str(folder / ARRAYS), model=model)
 
 

@@ -67,7 +67,7 @@ def probe(interpreter: Interpreter, root: Path, code: list[str], since_s: float 
     packages = dict(sorted(reply["packages"].items()))
     pattern, wanted = interpreter.package, interpreter.version
     own = [found for name, found in packages.items() if pattern and re.fullmatch(pattern, name, re.I)]
-    version, files = own[0] if own else (None, None)
+    version, files = own[0] if own else (None if pattern else wanted, None)
     if wanted and version and not re.match(rf"{re.escape(wanted)}($|[.+])", version):
         raise Unavailable(f"{python} has version {version}, not {wanted}")
     versions = {name: found[0] for name, found in packages.items()}

@@ -115,7 +115,7 @@ def shipped(network: NetworkSpec, ship: Ship) -> NetworkSpec:
         return network
     model = network.model
     if model is not None:
-        copy = ship(stage_sources(model.folders, model.files))
-        folders = [f"{copy}/{number}" for number in range(len(model.folders))]
-        model = replace(model, folders=folders, packages=[], directory=None, files=[])
+        copy = ship(stage_sources(model.homes, model.files))
+        *folders, directory = (f"{copy}/{number}" for number in range(len(model.homes)))
+        model = replace(model, folders=folders, packages=[], directory=directory, files=[])
     return replace(network, weights=weights, model=model)
