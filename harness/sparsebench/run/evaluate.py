@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import shlex
 import sys
-import time
-from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from sparsebench import __version__
@@ -25,19 +21,17 @@ from sparsebench.config.engine import Engine
 from sparsebench.config.request import Request
 from sparsebench.inputs.source import Source, find_source
 from sparsebench.results import store
-from sparsebench.results.analysis.caveats import counted
 from sparsebench.results.evaluations import EvaluatedCase, Evaluation, LabelledScans
 from sparsebench.results.metrics import TASK_SCORES
 from sparsebench.run.frame_job import FrameJob, Prepared
-from sparsebench.run.ground_truth import GroundTruth, Labelled, ground_truth
+from sparsebench.run.ground_truth import GroundTruth, ground_truth
 from sparsebench.run.plan import make_plan
+from sparsebench.run.scoring import score_scans
 from sparsebench.targets.connection import connect
 from sparsebench.targets.environments import ensure_stack, existing_stack
 from sparsebench.targets.workers import OpenWorker, open_worker
 
 REPEAT_EVERY = 50  # scans, where no threads can race. Otherwise every scan runs twice
-PROGRESS_S = 10
-MOST_NOTES = 8
 
 
 def evaluate(request: Request, boxes: Path | None, positions: list[str]) -> list[Evaluation]:
@@ -147,13 +141,15 @@ class _Evaluator:
                     case.stack.code = worker.loaded_code()
         except EngineFailed as failure:
             terminal.say(f"{self._name(engine)}: {failure.status}")
-            return replace(case, status=failure.status, reason=failure.reason, scores=None)
+            reason = failure.reason
+            if failure.status == "mismatch" and self._may_race:
+                reason += f". Its {job.threads} threads may race: try --threads 1"
+            return replace(case, status=failure.status, reason=reason, scores=None)
         return case
 
     def _score(self, worker: OpenWorker, case: EvaluatedCase, name: str) -> None:
-        job, truth, ship = self.job, self.shared.truth, worker.connection.ship
-        task, (frame,), (reference,) = job.workload.task, self.prepared.frames.paths, self.prepared.references.paths
-        assert task
+        job, ship = self.job, worker.connection.ship
+        (frame,), (reference,) = self.prepared.frames.paths, self.prepared.references.paths
         checks: list[Parity] = []
 
         def check() -> None:
@@ -162,61 +158,15 @@ class _Evaluator:
             case.parity = ParityFacts.of(checks, TOLERANCES[job.precision])
             case.network_s += checked.ms / 1e3
             if checked.parity.fault:
-                raise self._mismatch(f"it differs from the float64 oracle. {checked.parity.detail}")
+                raise EngineFailed("mismatch", f"it differs from the float64 oracle. {checked.parity.detail}")
 
         worker.load(self.prepared.network)
         worker.check_layers(Frame.load(frame), job.precision)
         worker.ask.open_frames([ship(frame)], [ship(reference)], None)
         check()
-        metric, progress = truth.metric(), _Progress(name, len(truth.samples))
-        with closing(_read_ahead(truth)) as scans:
-            for number, scan in scans:
-                twice = self._may_race or case.scans % REPEAT_EVERY == 0
-                (ms, fault), arrays = worker.exchange(scan.frame, partial(worker.ask.answer, task=task, twice=twice))
-                if fault:
-                    raise self._mismatch(f"on {truth.samples[number].name}, {fault}")
-                metric.add(scan.truth, truth.in_scan_frame(arrays["answer"]))
-                case.scans += 1
-                case.scans_repeated += twice
-                case.network_s += ms / 1e3
-                case.notes = list(dict.fromkeys([*case.notes, *scan.notes]))[:MOST_NOTES]
-                progress.reached(number + 1)
+        case.scores = score_scans(worker, self.shared.truth, case, name, 1 if self._may_race else REPEAT_EVERY)
         check()  # for an engine that goes wrong with use
-        case.scores = metric.scores()
 
     @property
     def _may_race(self) -> bool:
         return self.job.target.device == "cpu" and self.job.threads > 1
-
-    def _mismatch(self, reason: str) -> EngineFailed:
-        advice = f". Its {self.job.threads} threads may race: try --threads 1" if self._may_race else ""
-        return EngineFailed("mismatch", reason + advice)
-
-
-def _read_ahead(truth: GroundTruth) -> Generator[tuple[int, Labelled], None, None]:
-    """The labelled scans with their numbers. The next is read and voxelised while the engine works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        upcoming = reader.submit(truth.read, 0)
-        for number in range(len(truth.samples)):
-            scan = upcoming.result()
-            if number + 1 < len(truth.samples):
-                upcoming = reader.submit(truth.read, number + 1)
-            if scan:
-                yield number, scan
-
-
-class _Progress:
-    """In whole lines, which suit a log as well as a terminal."""
-
-    def __init__(self, name: str, scans: int) -> None:
-        self.name, self.scans = name, scans
-        self.began_s = self.told_s = time.monotonic()
-        terminal.say(f"{name}: scoring {counted(scans, 'scan')}")
-
-    def reached(self, done: int) -> None:
-        now_s = time.monotonic()
-        if now_s - self.told_s >= PROGRESS_S and done < self.scans:
-            left_s = (now_s - self.began_s) / done * (self.scans - done)
-            left = f"{left_s / 60:.0f} min" if left_s > 120 else f"{left_s:.0f} s"
-            terminal.say(f"{self.name}: {done:,} of {self.scans:,} scans, about {left} left")
-            self.told_s = now_s

@@ -14,7 +14,7 @@ from sparsebench.scans.limits import reading
 from sparsebench.scans.paths import scan_name
 from sparsebench.scans.positions import NAME_COLUMNS, scan_names
 from sparsebench.scans.text import COMMENTS, Table, read_table
-from sparsebench.scans.units import is_unit, metres_in
+from sparsebench.scans.units import metres_in
 
 CLASS_COLUMNS = ("class", "label", "category")
 
@@ -38,7 +38,8 @@ def read_boxes(path: Path, classes: Sequence[str]) -> dict[str, np.ndarray]:
         points = table.numbers(header.index("points")) if "points" in header else np.ones(len(names))
         numbers = {plain_name(name): number for number, name in enumerate(classes)}
         labels = {text: numbers[plain_name(text)] for text in kinds.unique() if plain_name(text) in numbers}
-        boxes: dict[str, list[tuple[int, float, float]]] = {name: [] for name in _named_above(path, table)}
+        empty = _named_above(path, table, header.index(scan), [header.index(name) for name in (kind, "x", "y")])
+        boxes: dict[str, list[tuple[int, float, float]]] = {name: [] for name in empty}
         for row, (name, text, *centre, inside) in enumerate(zip(names, kinds, x, y, points, strict=True), start=1):
             if name.startswith("#") or (not name and not text and np.isnan(centre).all()):
                 continue
@@ -57,17 +58,18 @@ def read_boxes(path: Path, classes: Sequence[str]) -> dict[str, np.ndarray]:
         return {name: np.array(rows, np.float64).reshape(-1, 3) for name, rows in boxes.items()}
 
 
-def _named_above(path: Path, table: Table) -> list[str]:
+def _named_above(path: Path, table: Table, scan: int, of_a_box: list[int]) -> list[str]:
     """A table starts at its first two numbers, so scans without objects that come first lie above it."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = [line.strip() for line in itertools.islice(file, table.start)]
+        lines = [line.strip("\n") for line in itertools.islice(file, table.start)]
     names = []
     for line in reversed(lines):
-        cells = [cell for part in line.split(table.separator) if (cell := part.strip("\"' "))]
-        if "x" in map(plain_name, cells):  # the header
+        cells = dict(enumerate(cell.strip("\"' ") for cell in line.split(table.separator)))
+        if "x" in map(plain_name, cells.values()):  # the header
             break
-        if len(cells) == 1:
-            names.append(scan_name(cells[0]))
-        elif cells and not line.startswith(COMMENTS) and not any(map(is_unit, cells)):
+        if not cells.get(scan) or line.startswith(COMMENTS):
+            continue
+        if any(map(cells.get, of_a_box)):
             raise InputError(f"the line {line[:60]!r} lacks x or y. Complete or remove it.")
+        names.append(scan_name(cells[scan]))
     return names

@@ -32,7 +32,7 @@ def answer(
     tensors = to_tensors(outputs)
     rows = torch.as_tensor(frame.point_rows, dtype=torch.int64, device=device)
     found = answer_parts(task, tensors, uploaded.coords, rows)[SCORED[task.kind]]()
-    save_arrays(output, {"answer": found.cpu().numpy()})
+    save_arrays(output, {"answer": (found if found.is_floating_point() else found.int()).cpu().numpy()})
     if broken := [name for name, values in tensors.items() if not values.sum().isfinite()]:
         return ms, f"{broken[0]} holds NaN or infinity"
     if repeat_within and (again := compare(passes[1], passes[0], repeat_within)).fault:
