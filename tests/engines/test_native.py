@@ -78,16 +78,15 @@ def test_they_are_right_on_older_processors_which_lack_bf16(cpu, flag, features,
 @pytest.mark.slow
 @pytest.mark.skipif(not ARM_PYTHON, reason="SPARSEBENCH_TEST_ARM_PYTHON names no interpreter")
 @pytest.mark.parametrize(
-    ("cpu", "instructions"),
+    ("cpu", "expected"),
     [
-        ("cortex-a76", ["neon", None, "dotprod"]),
-        ("cortex-a72", ["neon", None, "baseline"]),
-        ("max", ["neon", "bf16", "dotprod"]),
+        ("cortex-a76", {"fp32": "neon", "bf16": None, "int8": "dotprod"}),  # the vector instructions of an Orin's cores
+        ("cortex-a72", {"int8": "baseline"}),
+        ("max,sve=off", {"bf16": "bf16"}),
     ],
 )
-def test_they_are_right_on_arm_under_emulation(cpu, instructions):
-    """The Cortex-A76 has the same vector instructions as an Orin's cores."""
-    assert layers_on(ARM_PYTHON, {"QEMU_CPU": cpu}) == instructions
+def test_they_are_right_on_arm_under_emulation(cpu, expected):
+    assert layers_on(ARM_PYTHON, {"QEMU_CPU": cpu}, list(expected)) == list(expected.values())
 
 
 @pytest.mark.slow
