@@ -16,7 +16,7 @@ from torch.nn import functional
 from sparsebench.common.errors import InputError
 from sparsebench.worker.quantisation import Int8, Scale, dtype_of
 
-from .cpu_instructions import LANES, TILE_PAIRS, product_for
+from .cpu_instructions import LANES, TILE_PAIRS, product_for, size_of
 from .cpu_maps import KernelMap
 from .cpu_plain_maps import identity
 from .cpu_threads import on_threads, take_ticket, threads_for
@@ -26,7 +26,7 @@ from .cpu_tile import accumulate, drain
 BLOCK_SUMS, ONE_TAP_BLOCK_SUMS = 48 * 1024, 3840
 CACHE_LINE = 64
 HUGE_PAGES_FROM = 4 << 20  # bytes, in numpy
-PRODUCT_NS = 0.15  # about what one register's product takes
+PRODUCT_NS, PAIR_NS = 0.15, 2  # about what one register's product takes, and a pair beyond its products
 NO_RESIDUAL = np.empty((0, 0, 0), np.uint8)
 SIGN_BIT = 0x80
 
@@ -39,6 +39,7 @@ class Convolution:
     ) -> None:
         self.product = product_for("fp32" if precision == "int8" and int8 is None else precision)
         _, self.in_channels, self.out_channels = weight.shape
+        self.input_dtype = dtype_of(int8.input) if int8 else weight.dtype
         self.residual_dtype = dtype_of(int8.residual) if int8 else weight.dtype
         self.output_dtype = dtype_of(int8.output) if int8 else weight.dtype
         self.shift = _shift(int8.input, self.product.inputs) if int8 else 0
@@ -54,8 +55,8 @@ class Convolution:
         self.affine = functional.pad(affine, (0, spare_outputs)).reshape(2, -1, width).transpose(0, 1).numpy().copy()
         self.ending = _ending(relu, int8 and int8.residual, int8 and int8.output)
         self.block_rows = (BLOCK_SUMS if len(weight) > 1 else ONE_TAP_BLOCK_SUMS) // width
-        self.pair_ns = self.weights[:, 0, :, ::LANES, 0].size * PRODUCT_NS
-        nothing = torch.empty((0, self.in_channels), dtype=dtype_of(int8.input) if int8 else weight.dtype)
+        self.pair_ns = self.weights[:, 0, :, ::LANES, 0].size * PRODUCT_NS + PAIR_NS
+        nothing = torch.empty((0, self.in_channels), dtype=self.input_dtype)
         self(nothing, identity(0), 0, None)  # compiles this precision now, or loads it
 
     def __call__(
@@ -66,16 +67,23 @@ class Convolution:
             raise InputError(f"a layer that takes {self.in_channels} channels was given {x.shape[1]}")
         if residual is not None and residual.shape != y.shape:
             raise InputError(f"a residual of {tuple(residual.shape)} cannot be added to an output of {tuple(y.shape)}")
-        added = NO_RESIDUAL if residual is None else _as_bytes(residual.to(self.residual_dtype))
+        added = NO_RESIDUAL if residual is None else _as_bytes(_as_array(residual.to(self.residual_dtype)))
         threads = threads_for(int(kernel_map.spans[:, 2].sum()) * self.pair_ns + y.numel() * PRODUCT_NS)
         layer = self.weights, self.offsets, self.affine, self.ending
-        _convolve(_as_bytes(y), _as_bytes(self._operand(x)), added, *layer, *kernel_map, self.block_rows, threads)
+        arrays = _as_bytes(_as_array(y)), _as_bytes(self._operand(x)), added
+        _convolve(*arrays, *layer, *kernel_map, self.block_rows, threads)
         return y
 
-    def _operand(self, x: torch.Tensor) -> torch.Tensor:
-        """In the product's own type, and in whole groups."""
-        x = x.view(torch.uint8) ^ SIGN_BIT if self.shift else x.to(self.product.inputs)
-        return functional.pad(x, (0, self.spare_inputs)) if self.spare_inputs else x
+    def _operand(self, x: torch.Tensor) -> np.ndarray:
+        """In the product's own type, and in whole groups. torch would wake its threads for these short steps."""
+        values = _as_array(x.to(self.input_dtype))
+        if self.shift:
+            values = values.view(np.uint8) ^ SIGN_BIT
+        elif self.product.inputs == torch.int16:
+            values = values.astype(np.int16)
+        if self.spare_inputs:
+            values = np.concatenate([values, np.zeros((len(values), self.spare_inputs), values.dtype)], axis=1)
+        return values
 
 
 def _shift(scale: Scale, operand: torch.dtype) -> int:
@@ -98,7 +106,7 @@ def _panel_width(channels: int) -> int:
 
 def _aligned(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """numpy asks for huge pages and torch does not: faulting small ones in can take as long as a narrow layer."""
-    size = math.prod(shape) * torch.empty(0, dtype=dtype).element_size()
+    size = math.prod(shape) * size_of(dtype)
     if size < HUGE_PAGES_FROM:
         return torch.empty(shape, dtype=dtype)
     room = torch.from_numpy(np.empty(size + CACHE_LINE, np.uint8))
@@ -110,9 +118,9 @@ def _as_array(values: torch.Tensor) -> np.ndarray:
     return values.view(torch.int16).numpy().view(np.uint16) if values.dtype == torch.bfloat16 else values.numpy()
 
 
-def _as_bytes(matrix: torch.Tensor) -> np.ndarray:
+def _as_bytes(matrix: np.ndarray) -> np.ndarray:
     """(row, channel, byte)."""
-    return _as_array(matrix)[:, :, None].view(np.uint8)
+    return matrix[:, :, None].view(np.uint8)
 
 
 @numba.njit(inline="always")

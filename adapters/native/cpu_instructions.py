@@ -7,6 +7,7 @@ their dot product to that lane's sum. A group is one float32, two bfloat16s, fou
 from __future__ import annotations
 
 import ctypes
+import functools
 import platform
 from typing import Any, Callable, NamedTuple
 
@@ -94,6 +95,11 @@ def _portable_words(b: Any, sums: Any, x: Any, weights: Any) -> Any:
     return b.add(sums, b.add(even, odd))
 
 
+@functools.lru_cache(maxsize=None)
+def size_of(dtype: torch.dtype) -> int:
+    return torch.empty(0, dtype=dtype).element_size()
+
+
 class Product(NamedTuple):
     feature: str  # that it needs
     lanes: int
@@ -104,7 +110,7 @@ class Product(NamedTuple):
     @property
     def group(self) -> int:
         """Channels in a group."""
-        return GROUP_BYTES * 8 // (torch.finfo if self.inputs.is_floating_point else torch.iinfo)(self.inputs).bits
+        return GROUP_BYTES // size_of(self.inputs)
 
 
 PRODUCTS = {  # the best first
