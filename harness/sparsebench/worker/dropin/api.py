@@ -18,12 +18,16 @@ LOOK_ALIKES = {"spconv": "spconv", "MinkowskiEngine": "minkowski", "torchsparse"
 
 
 class Input(NamedTuple):
-    """A frame on the device. The tensors are the model's own copies."""
+    """A frame on the device."""
 
     coords: torch.Tensor  # int32, batch index first
     feats: torch.Tensor
     shape: tuple[int, ...] | None
     batch_size: int
+
+    def copy(self) -> Input:
+        """For the model, which may write to it."""
+        return self._replace(coords=self.coords.clone(), feats=self.feats.clone())
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from sparsebench.worker.dropin.casting import leaves, mapped
 from sparsebench.worker.dropin.fused import Normed
 from sparsebench.worker.dropin.pending import BatchNorm, Relu, Sum, Value
 from sparsebench.worker.dropin.rows import Rows
-from sparsebench.worker.dropin.running import MustBeEager
+from sparsebench.worker.dropin.running import MustBeEager, current
 from sparsebench.worker.tensor import SparseTensor
 
 ACTIVATIONS = "elu gelu hardswish hardtanh leaky_relu mish relu6 selu sigmoid silu softplus tanh"
@@ -76,7 +76,8 @@ class Features(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        raise MustBeEager  # TorchScript comes here without asking, and may have read the stand-in's shape
+        current().bypassed = True  # TorchScript comes here without asking, and may have read the stand-in's shape
+        raise MustBeEager
 
 
 def plain(feats: Any) -> Any:

@@ -7,6 +7,7 @@ same names. So the look-alikes and the user's modules are in `sys.modules` only 
 from __future__ import annotations
 
 import importlib
+import os
 import pkgutil
 import sys
 import sysconfig
@@ -30,6 +31,7 @@ class Imports:
         self.spec = spec
         self.packages: dict[str, ModuleType] = {}  # the look-alikes that it has imported
         self._modules: dict[str, ModuleType] = {}
+        self._files: dict[str, int | None] = {}
         self._engines = _Swap(LOOK_ALIKES if stand_in else ())
         self._own = _Swap(_names_in(spec.folders))
         if stand_in:
@@ -60,9 +62,9 @@ class Imports:
 
     @contextmanager
     def importing(self) -> Iterator[None]:
-        """As `active`. An installed package that imports a look-alike meanwhile becomes the model's own."""
+        """As `active`, in the user's directory. A package that imports a look-alike becomes the model's own."""
         importlib.invalidate_caches()
-        with self.active():
+        with self.active(), _working_in(self.spec.directory):
             before = set(sys.modules)
             try:
                 yield
@@ -70,6 +72,15 @@ class Imports:
                 if self._engines.roots:
                     new = {name: module for name, module in sys.modules.copy().items() if name not in before}
                     self._own.adopt(_importers([*LOOK_ALIKES, *self._own.roots], new, f"{__package__}."))
+                for name, module in sys.modules.copy().items():
+                    file = name.partition(".")[0] in self._own.roots and getattr(module, "__dict__", {}).get("__file__")
+                    if isinstance(file, str):
+                        self._files.setdefault(file, _changed_at(file))
+
+    @property
+    def edited(self) -> bool:
+        """Whether any of the model's files has changed since it was imported."""
+        return any(_changed_at(file) != then for file, then in self._files.items())
 
     def _flip_engines(self) -> None:
         if not self._engines.roots:
@@ -97,6 +108,23 @@ class Imports:
 
     def exec_module(self, module: ModuleType) -> None:
         """It is complete already."""
+
+
+def _changed_at(file: str) -> int | None:
+    return Path(file).stat().st_mtime_ns if Path(file).exists() else None
+
+
+@contextmanager
+def _working_in(directory: str | None) -> Iterator[None]:
+    """A worker's own directory is the cache, and a model may open its configuration by a relative path."""
+    before = Path.cwd()
+    if directory is None or not Path(directory).is_dir():  # on another machine
+        directory = str(before)
+    os.chdir(directory)
+    try:
+        yield
+    finally:
+        os.chdir(before)
 
 
 class _LookAlike(ModuleType):

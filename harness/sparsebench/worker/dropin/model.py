@@ -23,18 +23,18 @@ from sparsebench.worker.dropin.fused import Units
 from sparsebench.worker.dropin.imports import Imports
 from sparsebench.worker.dropin.layers import Sparse, SparseLayer
 from sparsebench.worker.dropin.outputs import Returned, named
-from sparsebench.worker.dropin.running import CURRENT, Run, seeded
+from sparsebench.worker.dropin.running import CURRENT, MustBeEager, Run, seeded
 from sparsebench.worker.layers import Backbone, Unit
 from sparsebench.worker.tensor import Outputs, Pass, SparseTensor
 
 CPU = torch.device("cpu")
-_IMPORTED: dict[str, Imports] = {}  # a model's code is imported once in a process, as any module is
+_IMPORTED: dict[str, Imports] = {}  # some code bases register their classes, and so cannot be imported twice
 
 
 def build_model(spec: NetworkSpec, seed: int = 0) -> Model:
     """With whatever weights its own code gives it."""
     assert spec.model is not None
-    if repr(spec.model) not in _IMPORTED:
+    if repr(spec.model) not in _IMPORTED or _IMPORTED[repr(spec.model)].edited:
         _IMPORTED[repr(spec.model)] = Imports(spec.model, stand_in=True)
     imports = _IMPORTED[repr(spec.model)]
     for_card: list[torch.Tensor] = []
@@ -65,6 +65,13 @@ def build_module(model: ModelSpec, options: dict[str, Any], seed: int) -> nn.Mod
         module = make(**options)
     if not isinstance(module, nn.Module):
         raise InputError(f"model: {model.name} returned a {type(module).__name__}, not a torch module")
+    try:
+        inspect.signature(module.forward).bind(None)
+    except TypeError as error:
+        raise InputError(
+            f"model: {type(module).__name__}.forward must take one argument, the sparse tensor ({error}). "
+            "Wrap it in a module that does"
+        ) from None
     module.eval()  # some `train` methods return nothing
     return module
 
@@ -131,19 +138,19 @@ class Model(Backbone):
             self.place(within.adapter)
         before = self._eager, self.units
         while True:
-            run = Run(within, self.units, self._imports, self._eager)
+            run = Run(given, within, self.units, self._imports, self._eager)
             try:
-                return self._pass(given, run)
+                return self._pass(run)
             except Exception as error:
                 if run.failure is not None:
                     raise run.failure from None
-                if self._eager or isinstance(error, InputError):
+                if self._eager:
                     self._eager, self.units = before
                     raise told(error) from None
                 # Compiled code may have met a matrix that had no values yet.
                 self._eager, self.units = True, Units(self.module, self._bind)
 
-    def _pass(self, given: Input, run: Run) -> Outputs:
+    def _pass(self, run: Run) -> Outputs:
         device, dtype = run.within.adapter.device, run.within.adapter.dtype
         expected = device.type == "cuda" and dtype == torch.float32
         token = CURRENT.set(run)
@@ -151,7 +158,7 @@ class Model(Backbone):
             with self._imports.active(), seeded(0, device), torch.inference_mode(False), torch.no_grad():
                 package = importlib.import_module(self.package)
                 self.units.start_pass()
-                copy = given._replace(coords=given.coords.clone(), feats=given.feats.clone())
+                copy = run.frame.copy()
                 with nullcontext() if expected else casting(device, dtype, self._strict):
                     returned = self.module(api_of(self.package).tensor(package, copy))
                     outputs = named(returned, lambda value: self._sparse(package, value))
@@ -159,8 +166,8 @@ class Model(Backbone):
                     finish()
         finally:
             CURRENT.reset(token)
-        if run.failure is not None:  # the model has caught it
-            raise run.failure
+        if run.failure is not None or run.bypassed:  # and the model has caught the error
+            raise MustBeEager
         return outputs
 
     def _sparse(self, package: ModuleType, output: Any) -> SparseTensor | None:

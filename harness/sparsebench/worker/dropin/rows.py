@@ -11,6 +11,7 @@ import math
 from functools import cached_property
 from typing import Callable, Sequence
 
+import numpy as np
 import torch
 
 from sparsebench.common.errors import InputError
@@ -81,6 +82,18 @@ class Rows:
             return self._given
         return self._engine_coords if self._order is None else self._engine_coords[self._order]
 
+    @cached_property
+    def fault(self) -> str | None:
+        """What is wrong with sites of the model's own. Engines are silently wrong on such, each in its own way."""
+        if self._given is None:
+            return None
+        frame, level = self._run.frame, self.level
+        with self._run.on_engine():
+            same = torch.equal(self._given, frame.coords)  # whose sites are distinct, and on its grid
+            if same and level.batch_size >= frame.batch_size and level.shape in (None, frame.shape):
+                return None
+            return _fault(self._given, level, distinct=same)
+
     def shown(self, matrix: torch.Tensor, copy: bool) -> torch.Tensor:
         """From the engine's order to the model's."""
         if self._order is None:
@@ -100,8 +113,8 @@ class Rows:
                 feats = feats.to(adapter.device).index_select(0, self._reverse_order)
             if not fresh:
                 return self.holding(feats)
-            if self.level.name != "input":
-                _check(self.coords, self.level)
+            if self.fault:
+                raise InputError(f"a sparse layer reads {self.fault}")
             self.latest = SparseTensor(adapter.tensor(self.coords, feats, self.level), self.level, self._run.within)
             return self.latest
 
@@ -158,14 +171,17 @@ def _keys(coords: torch.Tensor) -> torch.Tensor:
     return keys
 
 
-def _check(coords: torch.Tensor, level: Level) -> None:
-    """Engines are silently wrong on such sites, each in its own way."""
+def _fault(coords: torch.Tensor, level: Level, distinct: bool) -> str | None:
     limits = coords.new_tensor([level.batch_size, *(level.shape or ())])
     bounded = coords[:, : len(limits)]
     outside = ((bounded < 0) | (bounded >= limits)).any(1)
     if outside.any():
         grid = "" if level.shape is None else f" and a grid of {list(level.shape)}"
         site = coords[outside][0].tolist()
-        raise InputError(f"a sparse layer reads the site {site}, outside a batch of {level.batch_size}{grid}")
-    if repeats := len(coords) - len(_keys(coords).unique()):
-        raise InputError(f"a sparse layer reads {len(coords):,} sites, of which {repeats:,} repeat another")
+        return f"the site {site}, outside a batch of {level.batch_size}{grid}"
+    if distinct:
+        return None
+    keys = _keys(coords)  # on a CPU, numpy sorts several times as fast as torch
+    ordered = keys.sort().values if keys.is_cuda else torch.from_numpy(np.sort(keys.numpy()))
+    repeats = int((ordered[1:] == ordered[:-1]).sum())
+    return f"{len(coords):,} sites, of which {repeats:,} repeat another" if repeats else None

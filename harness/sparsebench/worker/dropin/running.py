@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from sparsebench.common.errors import InputError
+from sparsebench.worker.dropin.api import Input
 from sparsebench.worker.dropin.fused import Units
 from sparsebench.worker.dropin.imports import Imports
 from sparsebench.worker.tensor import Pass
@@ -25,6 +26,7 @@ class MustBeEager(Exception):
 
 @dataclass
 class Run:
+    frame: Input
     within: Pass
     units: Units
     imports: Imports
@@ -32,6 +34,7 @@ class Run:
     unfinished: dict[object, Callable[[], object]] = field(default_factory=dict)  # convolutions that have not run
     state: dict[Any, Any] = field(default_factory=dict)  # a look-alike's own, for this pass
     failure: BaseException | None = None  # the engine's, which is no error of the user's
+    bypassed: bool = False  # compiled code has met a feature matrix without asking for its values
     _on_engine: bool = False
 
     @contextmanager

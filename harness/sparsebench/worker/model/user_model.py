@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, ContextManager, Iterator
 
 import torch
 from torch import nn
 
 from sparsebench.common.errors import InputError, Unsupported
+from sparsebench.common.files import load_arrays
 from sparsebench.common.precisions import INT8
 from sparsebench.common.specs import NetworkSpec
 from sparsebench.worker.adapter import Adapter
-from sparsebench.worker.dropin.api import Input, api_of
+from sparsebench.worker.dropin.api import LOOK_ALIKES, Input, api_of
 from sparsebench.worker.dropin.errors import is_out_of_memory, their_frames
 from sparsebench.worker.dropin.features import value_of
 from sparsebench.worker.dropin.imports import Imports
@@ -49,6 +50,19 @@ def _count(module: nn.Module) -> int:
     return sum(value.numel() for value in module.parameters())
 
 
+def _input(frame: DeviceFrame) -> Input:
+    return Input(frame.coords, frame.feats, frame.shape, frame.batch_size)
+
+
+def _package_of(adapter: Adapter) -> str:
+    """The one that an engine's adapter, or the adapter that it extends, has imported."""
+    names = {part for base in type(adapter).__mro__ for part in base.__module__.split(".")}
+    for package, engine in LOOK_ALIKES.items():
+        if engine in names:
+            return package
+    raise Unsupported(f"a model runs as written only on its own engine, one of {', '.join(LOOK_ALIKES.values())}")
+
+
 class ModelNetwork(Network):
     backbone: Model
 
@@ -58,7 +72,7 @@ class ModelNetwork(Network):
         backbone.place(adapter)
 
     def _forward(self, frame: DeviceFrame, everything: bool) -> Outputs:
-        return self.backbone.run(Input(frame.coords, frame.feats, frame.shape, frame.batch_size), Pass(self.adapter))
+        return self.backbone.run(_input(frame), Pass(self.adapter))
 
     @contextmanager
     def watching(
@@ -95,11 +109,12 @@ class WrittenNetwork(Network):
         if adapter.precision == INT8:
             raise Unsupported("the model as written has no int8 form")
         super().__init__(Backbone(len(spec.voxels.features)), adapter)
-        model = build_model(spec)
-        weights, self._api = model_weights(model, spec.weights), api_of(model.package)
+        # Some code bases cannot be imported twice, so the look-alike is not asked unless it must be.
+        weights = model_weights(build_model(spec), None) if spec.weights is None else load_arrays(spec.weights)
+        self._api = api_of(_package_of(adapter))
         self._package = self._api.import_real(spec.model, adapter.device)
         self._imports = Imports(spec.model, stand_in=False)
-        with self._running():
+        with self._running(self._imports.importing()):
             self.module = build_module(spec.model, spec.options, seed=0)
             assign(self.module, weights)
             self.module.to(adapter.device, adapter.dtype)
@@ -110,16 +125,15 @@ class WrittenNetwork(Network):
             found = self._api.read(self._package, output)
             return found and Returned(*found)
 
-        given = Input(frame.coords.clone(), frame.feats.clone(), frame.shape, frame.batch_size)
-        x = self._api.tensor(self._package, given)
-        with self._running(), seeded(0, self.adapter.device):
+        x = self._api.tensor(self._package, _input(frame).copy())
+        with self._running(self._imports.active()), seeded(0, self.adapter.device):
             return named(self.module(x), sparse)
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _running(self, imports: ContextManager[None]) -> Iterator[None]:
         """The oracle has run this model, so an error here is a limit of the real engine's, or of the device's."""
         try:
-            with self._imports.active():
+            with imports:
                 yield
         except Exception as error:
             if is_out_of_memory(error):

@@ -9,6 +9,7 @@ from typing import Any, Callable
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
 from sparsebench.common.errors import InputError
 from sparsebench.worker.dropin.api import NotCovered
@@ -174,7 +175,10 @@ class SparseConvolution(_Windowed):
 
         if not self.conv1x1:
             return self._run(input, compute)
-        return input.replace_feature(compute(self._geometry(), input.rows())[1])
+        rows = input.rows()
+        if rows.fault:  # a product per row reads no sites
+            return input.replace_feature(functional.linear(input.features, self._lay_out(weight).flatten(1), bias))
+        return input.replace_feature(compute(self._geometry(), rows)[1])
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
