@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import textwrap
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -16,10 +15,7 @@ import pytest
 from rosbags.typesys import Stores, get_typestore
 
 import sparsebench
-from sparsebench.config.engine import load_engine
-from sparsebench.config.target import load_target
-from sparsebench.targets.builds import ensure_python
-from support.clouds import DETECTOR, inferred, street
+from support.clouds import DETECTOR, answer_of, elsewhere, engine_python, inferred, street
 from support.engines import OLD_PYTHON, needs_old_python, oracle_python
 from support.paths import ROOT, SCANS, needs_scans
 from support.project import Project
@@ -37,36 +33,11 @@ def unet(tmp_path_factory):
     return project.path / "out" / "unet"
 
 
-def elsewhere(python, folder, *arguments, code=0, env=None, before=()):
-    """In an interpreter that has no sparsebench."""
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "SPARSEBENCH"))}
-    command = [*before, python, *map(str, arguments)]
-    done = subprocess.run(command, cwd=folder, env=variables | (env or {}), capture_output=True, text=True)
-    assert done.returncode == code, done.stdout + done.stderr
-    return done.stdout
-
-
-def answer_of(python, folder, package, points, part, **options):
-    np.save(folder / "points.npy", points)
-    code = f"""
-        import importlib.util, numpy as np, {package}
-        assert importlib.util.find_spec("sparsebench") is None
-        np.save("answer.npy", {package}.load()(np.load("points.npy"))[{part!r}])
-        """
-    elsewhere(python, folder, "-c", textwrap.dedent(code), **options)
-    return np.load(folder / "answer.npy")
-
-
 def imported(folder):
     spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def engine_python(name):
-    cpu = load_target("cpu")
-    return ensure_python(load_engine(name, cpu), cpu)
 
 
 @pytest.mark.parametrize("old", [False, pytest.param(True, marks=[pytest.mark.slow, needs_old_python])])
@@ -84,6 +55,7 @@ def test_a_package_holds_neither_the_users_scan_nor_their_paths(unet):
         assert not re.search(rb"(?m)^\s*(from|import) sparsebench|jekt/", content) and not file.is_symlink()
 
 
+@pytest.mark.slow
 def test_a_scan_is_the_self_test_only_on_request(project):
     project.write("scan.bin", POINTS.tobytes())
     project.cli("deploy", "tiny-unet", "--engine=reference", "--scan=scan.bin", "--keep-scan", "--output=kept")
@@ -112,6 +84,7 @@ def test_a_package_that_the_user_has_changed_is_not_replaced(project, unet, name
     assert file.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_used_package_is_replaced_and_two_share_a_process_with_sparsebench(here, unet):
     shutil.copytree(unet, here.path / "unet")
     here.write("unet/__pycache__/__init__.cpython-38.pyc", "")
@@ -156,6 +129,20 @@ def test_a_detector_on_native_gives_infers_boxes_from_a_read_only_install(here):
     expected = inferred(here, "near", points, "scan.pcd.bin", "native")[1]
     assert len(expected)
     np.testing.assert_allclose(boxes, expected, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_an_int8_package_tests_each_layer_and_is_the_model_that_load_gives(here):
+    said = here.cli("deploy", "tiny-unet", "--engine=reference", "--precision=int8", "--output=narrow").stdout
+    ours, wide = (sparsebench.load("tiny-unet", "reference", precision=one, threads=1) for one in ("int8", "fp32"))
+    scores = imported(here.path / "narrow").load(threads=1)(POINTS)["scores"]
+    assert "each layer is exact" in said and np.array_equal(scores, ours(POINTS)["scores"])
+    assert 0 < np.abs(scores - wide(POINTS)["scores"]).max() < 0.1
+
+
+def test_flags_that_libspconv_has_no_use_for_are_refused(project):
+    said = project.cli("deploy", "centerpoint", "--format=libspconv", "--threads=2", "--output=out", code=2)
+    assert "--threads has no effect" in said.stderr
 
 
 @needs_scans

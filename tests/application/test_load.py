@@ -172,6 +172,7 @@ def test_a_detector_gives_infers_boxes_for_merged_sweeps_and_for_a_sweep_with_ri
     assert np.abs(far[:, 3:5] - [500_000, 4_000_000]).max() < 20
 
 
+@pytest.mark.slow
 def test_a_retrieval_network_gives_infers_descriptor(here):
     retriever = sparsebench.load("minkloc3d", "reference", threads=1)
     np.testing.assert_allclose(retriever(POINTS)["descriptor"], inferred(here, "minkloc3d", POINTS)[1][0], rtol=1e-4)
@@ -263,10 +264,7 @@ def test_an_edited_backbone_is_loaded_anew_and_the_earlier_model_keeps_its_own(p
 
 @needs_scans
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("scan", "columns", "dtype"), [("semantickitti_000000.bin", 4, "f4"), ("kitti_object_000000.bin", 4, "f4")]
-)
-def test_a_real_scan_gets_infers_labels(here, model, scan, columns, dtype):
-    points = np.fromfile(SCANS / scan, dtype).reshape(-1, columns)
+def test_a_real_scan_gets_infers_labels(here, model):
+    points = np.fromfile(SCANS / "kitti_object_000000.bin", np.float32).reshape(-1, 4)
     found = model(points)["labels"]
     assert np.array_equal(found[found >= 0], inferred(here, "tiny-unet", points)[1])

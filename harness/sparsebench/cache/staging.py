@@ -18,7 +18,6 @@ from sparsebench.common.specs import PLUGIN_PACKAGE
 
 WORKER_SIDE = ("__init__.py", "common", "worker")
 STATION_SIDE = ("__init__.py", "common", "station")
-MEASURING = tuple(f"sparsebench/worker/{folder}/" for folder in ("process", "checks", "probes"))
 OUR_NAME = re.compile(rb"\bsparsebench(?=\.(?:common|worker)\b| import (?:common|worker)\b)")
 PRESENTATION = ("bundled", "cli", "report")  # nothing in these can change a measurement
 
@@ -108,6 +107,42 @@ def stage(*plugins: tuple[str, str] | None) -> Path:
     plugged |= {name: file for one in plugins if one for name, file in plugin_files(*one).items()}
     files = _package_files(WORKER_SIDE) | {f"{PLUGIN_PACKAGE}/{name}": file for name, file in plugged.items()}
     contents = {name: _content(file) for name, file in files.items()}
+    return entries.ensure("code", _digest(files), functools.partial(_write, contents))
+
+
+def stage_runtime(*plugins: tuple[str, str] | None) -> Path:
+    """What a deployed package needs of the worker side, with these plug-ins, as a package named like its folder.
+
+    The name holds the code's hash, so packages with other code, and sparsebench itself, can share a process.
+    """
+    files = _package_files(("common", "worker"))
+    files = {name: file for name, file in files.items() if not name.startswith("sparsebench/worker/process/")}
+    files |= {
+        f"sparsebench/plugins/{name}": file for one in plugins if one for name, file in plugin_files(*one).items()
+    }
+    key = digest(_digest(files), code_digest("cache"))
+    package, contents = f"_runtime_{key}", {}
+    for name, file in files.items():
+        renamed = OUR_NAME.sub(package.encode(), _content(file))
+        contents[name.replace("sparsebench", package, 1)] = renamed.replace(
+            PLUGIN_PACKAGE.encode(), f"{package}.plugins".encode()
+        )
+    return entries.ensure("code", key, functools.partial(_write, contents)) / package
+
+
+def _write(contents: dict[str, bytes], folder: Path) -> None:
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def stage_sources(folders: list[str], used: list[str]) -> Path:
+    """For another machine: what a model has read from its source folders, each of them under its number."""
+    files = {}
+    for path in map(Path, used):
+        number, folder = next((i, one) for i, one in enumerate(folders) if path.is_relative_to(one))
+        for file in [*_python_files(path), *path.rglob("*.so")] if path.is_dir() else [path]:
+            files[f"{number}/{file.relative_to(folder)}"] = file
     contents = {f"{number}/.folder": b"." for number in range(len(folders))}  # so that an empty one is shipped too
     contents |= {name: _content(file) for name, file in files.items()}
     return entries.ensure("code", digest(_digest(files), len(folders)), functools.partial(_write, contents))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from sparsebench.config.request import Request
 
 ENGINE_FAILED = 1
+PYTHON_ONLY = ("engine", "keep_scan", "target", "threads")
 
 
 def deploy(
+    context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="WORKLOAD")],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The package to write; Python imports it by this name.")],
     engine: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]")] = None,
@@ -27,6 +29,10 @@ def deploy(
     keep_scan: Annotated[
         bool, typer.Option("--keep-scan", help="Put that scan into the package, as its self-test.")
     ] = False,
+    format: Annotated[
+        Literal["python", "libspconv"],
+        typer.Option(help="libspconv writes the sparse backbone as ONNX for NVIDIA's runtime, in fp16 or int8."),
+    ] = "python",
     *,
     network: options.NetworkFlags,
     reading: options.ScanFlags,
@@ -34,9 +40,24 @@ def deploy(
 ) -> None:
     """Write a model as a Python package that needs only torch, numpy and the engine."""
     request = options.request(scan=scan, poses=poses, **vars(network), **vars(reading))
-    if engine is None:
+    if format == "libspconv":
+        source = {key: context.get_parameter_source(key) for key in (*PYTHON_ONLY, "precision")}
+        given = [key for key, found in source.items() if found and found.name != "DEFAULT"]
+        if unused := [key for key in given if key in PYTHON_ONLY]:
+            raise InputError(f"--{unused[0].replace('_', '-')} has no effect with --format libspconv; leave it out")
+        _libspconv(name, request if given else request.model_copy(update={"precision": []}), output)
+    elif engine is None:
         raise InputError("give the engine to deploy with --engine; `sparsebench recommend` chooses one")
-    _package(name, engine, request, output, keep_scan)
+    else:
+        _package(name, engine, request, output, keep_scan)
+
+
+def _libspconv(name: str, request: Request, output: Path) -> None:
+    from sparsebench.report.console.tables import print_line
+    from sparsebench.run.libspconv.export import export
+
+    for line in export(name, request, output):
+        print_line(line)
 
 
 def _package(name: str, engine: str, request: Request, output: Path, keep_scan: bool) -> None:

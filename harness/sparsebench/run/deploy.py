@@ -10,12 +10,12 @@ from pathlib import Path
 
 from sparsebench.cache.locations import cache_dir
 from sparsebench.cache.staging import stage_runtime
+from sparsebench.common import terminal
 from sparsebench.common.deployment import SELF_TEST, Deployment
 from sparsebench.common.errors import EngineFailed, InputError
 from sparsebench.common.files import load_arrays, with_zeros
-from sparsebench.common.frame import Frame
-from sparsebench.common.parity import TOLERANCES, compare
-from sparsebench.common.precisions import PRECISIONS
+from sparsebench.common.parity import ANY_ERROR, TOLERANCES, compare
+from sparsebench.common.precisions import INT8
 from sparsebench.common.records import Host
 from sparsebench.common.specs import ORACLE, EngineSpec
 from sparsebench.config.request import Request
@@ -44,7 +44,7 @@ def deploy(workload_name: str, engine: str, request: Request, output: Path, keep
     """Raises EngineFailed, and writes nothing, if the model fails or is wrong."""
     setup, workload = setup_for(engine, request), with_flags(load_workload(workload_name), request)
     pins = engine_requirements(setup.engine)
-    name = package.package_name(output, pins)
+    name = package.package_name(output, [*pins, *workload.requirements])
     check_replaceable(output)
     if keep_scan and not workload.input.scans:
         raise InputError("--keep-scan puts a scan of yours into the self-test: give it with --scan")
@@ -59,24 +59,28 @@ def deploy(workload_name: str, engine: str, request: Request, output: Path, keep
     with here.scratch() as scratch, connect(setup.target if host else oracle_setup().target).held(exclusive=False):
         folder = scratch / name
         folder.mkdir()
-        tests = [folder / SELF_TEST, scratch / "scan.npz"][: len(clouds)]
-        for file, cloud in zip(tests, clouds, strict=True):
-            frame = self_tests.write_self_test(file, cloud, workload, deployment.network, scratch)
-        checks = []
-        if host and (setup.target.ssh or PRECISIONS[setup.precision].hides_faults):
-            checks.append(_check_in_worker(workload, deployment, setup, frame, tests[-1]))
+        files = [folder / SELF_TEST, scratch / "scan.npz"][: len(clouds)]
+        tests = [
+            self_tests.write_self_test(file, cloud, workload, deployment.network, scratch)
+            for file, cloud in zip(files, clouds, strict=True)
+        ]
+        checks = [_check_over_ssh(workload, deployment, setup, tests[-1])] if setup.target.ssh else []
+        deployment = _with_sources(deployment, sorted({path for test in tests for path in test.read}))
         runtime = stage_runtime(("adapters", ORACLE), setup.engine.plugin, workload.plugin)
         packaged = package.add_model(folder, deployment, runtime)
         if host and not setup.target.ssh:
-            checks.append(_run_self_test(folder, packaged, setup, tests, host.card))
+            checks.append(_run_self_test(folder, packaged, setup, files, host.card))
         else:  # all but the engine
             stand_in = replace(packaged, engine_name=ORACLE, engine=EngineSpec(ORACLE), variables={}, threads=None)
-            checks.append(_run_self_test(folder, stand_in, oracle_setup(), tests, None))
-        packaged = replace(packaged, checked=host is not None)
+            checks.append(_run_self_test(folder, stand_in, oracle_setup(), files, None))
+        network = packaged.network
+        if network.model:  # its requirements are named, not carried
+            network = replace(network, model=replace(network.model, packages=[]))
+        packaged = replace(packaged, network=network, checked=host is not None)
         package.add_description(folder, packaged)
         with whole_folder(output) as written:
             shutil.copytree(folder, written, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.pyc"))
-            package.add_metadata(written, name, packaged, pins, [])
+            package.add_metadata(written, name, packaged, pins, workload.requirements)
     return Deployed(name, packaged, checks)
 
 
@@ -90,15 +94,34 @@ def _host(target: Target) -> Host | None:
     return None
 
 
-def _check_in_worker(workload: Workload, deployment: Deployment, setup: Setup, frame: Frame, test: Path) -> str:
-    """On the target's own machine, and each layer alone where the precision could hide a fault."""
-    expected = with_zeros({name: array for name, array in load_arrays(test).items() if not name.startswith("/")})
+def _with_sources(deployment: Deployment, read: list[Path]) -> Deployment:
+    """A user's model may import more in its `forward` than while it is built."""
+    network, model = deployment.network, deployment.network.model
+    if model is None:
+        return deployment
+    own = [str(path) for path in read if any(map(path.is_relative_to, model.folders))]
+    for path in read:
+        installed = any(part.endswith("-packages") for part in path.parts) or any(
+            map(path.is_relative_to, model.packages)
+        )
+        if str(path) not in own and not installed:
+            terminal.say(
+                f"note: {deployment.workload} reads {path}, which is in none of its `sources`, so the package does "
+                "not carry it and needs it in that same place"
+            )
+    return replace(deployment, network=replace(network, model=replace(model, files=sorted({*model.files, *own}))))
+
+
+def _check_over_ssh(workload: Workload, deployment: Deployment, setup: Setup, test: self_tests.SelfTest) -> str:
+    """The engine on its own device, in a worker."""
+    expected = with_zeros({name: array for name, array in load_arrays(test.file).items() if not name.startswith("/")})
+    tolerance = ANY_ERROR if setup.precision == INT8 else TOLERANCES[setup.precision]
     with open_worker(setup, workload.plugin) as worker:
         worker.load(deployment.network)
-        parity = compare(worker.exchange(frame, worker.ask.infer)[1], expected, TOLERANCES[setup.precision])
+        parity = compare(worker.exchange(test.frame, worker.ask.infer)[1], expected, tolerance)
         if parity.fault:
             raise EngineFailed("mismatch", parity.detail)
-        worker.check_layers(frame, setup.precision)
+        worker.check_layers(test.frame, setup.precision)
     return f"ok: {setup.engine.name} on {setup.target.name}: relative L2 {parity.rel_l2:.1e}"
 
 

@@ -6,10 +6,13 @@ import shlex
 
 from sparsebench.common.arrays import COLOUR, ArrayFormat, needed_columns
 from sparsebench.common.deployment import Deployment
+from sparsebench.common.precisions import INT8
 from sparsebench.common.specs import ORACLE, EngineSpec
 from sparsebench.config.engine import Engine
 from sparsebench.config.workload import Workload
 from sparsebench.inputs.points import fitting
+from sparsebench.run import as_written
+from sparsebench.run.calibration import calibrated
 from sparsebench.run.oracle import network_spec
 from sparsebench.run.plan import weights_digest
 from sparsebench.scans.layouts import metres_of
@@ -18,15 +21,20 @@ from sparsebench.targets.workers import Setup
 
 def describe(workload: Workload, setup: Setup, threads: int | None) -> Deployment:
     engine, trained_on = setup.engine, workload.input.trained_on
-    packages = engine_requirements(engine)
+    as_written.check_has_model(workload, [engine])
+    packages, network = engine_requirements(engine), network_spec(workload, weights_digest(workload))
+    if setup.precision == INT8:
+        network = calibrated(workload, network, calibrate=None, scored=None)
     return Deployment(
         workload=workload.name,
         engine_name=engine.name,
-        engine=EngineSpec(engine.adapter, engine.settings, setup.target.device, setup.precision),
+        engine=EngineSpec(
+            engine.adapter, engine.settings, setup.target.device, setup.precision, as_written=engine.as_written
+        ),
         variables=engine.variables,
         install=f"Install the engine: pip install {shlex.join(packages)}" if packages else "Install it beside torch.",
         threads=threads,
-        network=network_spec(workload, weights_digest(workload)),
+        network=network,
         task=workload.task,
         classes=trained_on.classes if trained_on and workload.input.label_map is None else [],
         fitting=fitting(workload.input),

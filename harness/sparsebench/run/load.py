@@ -9,10 +9,12 @@ import re
 import sys
 import types
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sparsebench.cache import staging
+from sparsebench.common.deployment import Deployment
 from sparsebench.common.errors import InputError
 from sparsebench.common.specs import ORACLE, PLUGIN_PACKAGE
 from sparsebench.config.engine import Engine
@@ -36,6 +38,8 @@ def load(
     threads: int | None = None,
     device: Any = "cpu",
     *,
+    model: str | None = None,
+    calibrate: PathLike | None = None,
     dataset: PathLike | None = None,
     columns: str | Sequence[str] | None = None,
     intensity_range: tuple[float, float] | str | None = None,
@@ -43,14 +47,14 @@ def load(
 ) -> Any:
     """A model to call with a cloud of points: `load("unet.yaml", weights="unet.pth")(points)["labels"]`.
 
-    `workload`, `engine`, `weights`, `precision` and `dataset` are as on the command line. `threads` is by default
-    torch's count, as far as the engine is right on that many. `device` is cpu, cuda or cuda:N. `columns` names a
-    plain array's columns, as in "x y z _ intensity", and the two ranges are those that the sensor stores.
+    `threads` is by default torch's count, as far as the engine is right on that many. `device` is cpu, cuda or cuda:N.
+    `columns` names a plain array's columns, as in "x y z _ intensity", and the two ranges are those that the sensor
+    stores. The other arguments are the flags of `sparsebench deploy`.
     """
     kind = str(device).partition(":")[0]
     if kind not in ("cpu", "cuda"):
         raise InputError(f"device must be cpu, cuda or cuda:N, not {device!r}")
-    paths = {"weights": weights, "dataset": dataset}
+    paths = {"weights": weights, "model": model, "calibrate": calibrate, "dataset": dataset}
     given = {name: os.fspath(path) for name, path in paths.items() if path is not None}
     request = validated(Request, {"target": kind, "precision": precision, **given}, "load")
     # The one place where the driver's process becomes a worker, so nothing else of the driver imports torch.
@@ -58,21 +62,30 @@ def load(
     with application.guest.TURN:
         staging.forget()
         setup, chosen = setup_for(os.fspath(engine), request), with_flags(load_workload(os.fspath(workload)), request)
-        deployment = describe(chosen, setup, threads)
+        deployment = _with_current_sources(describe(chosen, setup, threads))
         _plug_in(staging.stage(("adapters", ORACLE), setup.engine.plugin, chosen.plugin) / PLUGIN_PACKAGE)
 
-        def model(folders: list[str]) -> Any:
+        def started(folders: list[str]) -> Any:
             _check_version(setup.engine, folders)
             ranges = {"intensity_range": intensity_range, "colour_range": colour_range}
             return application.Model(deployment, device=device, columns=columns, folders=folders, **ranges)
 
         try:
-            return model(_built_packages(setup))
+            return started(_built_packages(setup))
         except ModuleNotFoundError:
             if not _shares_torch(setup.engine) or existing_python(setup.engine, setup.target):
                 raise
         ensure_python(setup.engine, setup.target)
-        return model(_built_packages(setup))
+        return started(_built_packages(setup))
+
+
+def _with_current_sources(deployment: Deployment) -> Deployment:
+    """A process imports a user's model once for each ModelSpec. With its files' hash in that, an edit counts."""
+    model = deployment.network.model
+    if model is None:
+        return deployment
+    model = replace(model, files=[str(staging.stage_sources(model.folders, model.files))])
+    return replace(deployment, network=replace(deployment.network, model=model))
 
 
 def _plug_in(staged: Path) -> None:

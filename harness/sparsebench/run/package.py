@@ -14,11 +14,12 @@ from pathlib import Path
 import jinja2
 
 from sparsebench.cache.digests import digest, file_digest
+from sparsebench.cache.staging import stage_sources
 from sparsebench.common import channel
 from sparsebench.common.agreement import BOX
-from sparsebench.common.deployment import DEPLOYMENT, WEIGHTS, Deployment
+from sparsebench.common.deployment import DEPLOYMENT, SOURCES, WEIGHTS, Deployment
 from sparsebench.common.errors import InputError
-from sparsebench.common.specs import ORACLE
+from sparsebench.common.specs import ORACLE, ModelSpec
 
 RUNTIME = "runtime"
 PROJECT_NAME = re.compile(r"[\w.-]+")  # with which a requirement starts
@@ -56,7 +57,27 @@ def add_model(folder: Path, deployment: Deployment, runtime: Path) -> Deployment
     if network.weights:
         shutil.copyfile(network.weights, folder / WEIGHTS)
         network = replace(network, weights=WEIGHTS)
+    if network.int8:
+        network = replace(network, int8=replace(network.int8, source=""))  # which names the user's scans
+    if network.model:
+        network = replace(network, model=_add_sources(folder, network.model))
     return replace(deployment, network=network)
+
+
+def _add_sources(folder: Path, model: ModelSpec) -> ModelSpec:
+    staged = stage_sources(model.folders, model.files)
+    copies = [Path(SOURCES, str(number)) for number in range(len(model.folders))]
+    for copy in copies:
+        if (staged / copy.name).is_dir():
+            shutil.copytree(staged / copy.name, folder / copy, ignore=shutil.ignore_patterns("__pycache__"))
+    directory = Path(model.directory or "/")
+    places = [
+        copy / directory.relative_to(source)
+        for copy, source in zip(copies, model.folders, strict=True)
+        if directory.is_relative_to(source)
+    ]
+    place = next((str(one) for one in places if (folder / one).is_dir()), None)
+    return replace(model, folders=list(map(str, copies)), directory=place, files=[])
 
 
 def add_description(folder: Path, deployment: Deployment) -> None:

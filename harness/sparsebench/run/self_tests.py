@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import json
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from sparsebench.common.voxels import voxelise
 from sparsebench.config.workload import Workload
 from sparsebench.inputs.points import fitting, prepare
 from sparsebench.inputs.source import find_source, load_cloud
-from sparsebench.run.oracle import ensure_references
+from sparsebench.run.oracle import IMPORTS, ensure_references
 from sparsebench.scans.cloud import Cloud
 
 SIMULATED_POINTS = 8000  # enough to fill every level, and few enough for a test of seconds and a small file
@@ -48,8 +49,15 @@ def simulated_cloud(workload: Workload) -> Cloud:
     return cloud.select(sector(cloud.xyz, SIMULATED_POINTS))
 
 
-def write_self_test(file: Path, cloud: Cloud, workload: Workload, network: NetworkSpec, scratch: Path) -> Frame:
-    """Returns the frame. Of the cloud it keeps only the columns that the network reads."""
+@dataclass(frozen=True)
+class SelfTest:
+    file: Path
+    frame: Frame
+    read: list[Path]  # what the network imported or opened, beside torch, numpy and our own code
+
+
+def write_self_test(file: Path, cloud: Cloud, workload: Workload, network: NetworkSpec, scratch: Path) -> SelfTest:
+    """Of the cloud it keeps only the columns that the network reads."""
     points = prepare(cloud, workload)
     frame = voxelise(points.xyz, points.feats, workload.voxels).frame
     frame.save(scratch / "frame.npz")
@@ -69,4 +77,5 @@ def write_self_test(file: Path, cloud: Cloud, workload: Workload, network: Netwo
         TEST_FORMAT: np.frombuffer(channel.encode(meaning), np.uint8),
     }
     save_arrays(file, outputs | stored)
-    return frame
+    read = json.loads(reference.with_name(IMPORTS).read_bytes())
+    return SelfTest(file, frame, [Path(name).expanduser() for name in read])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
@@ -78,13 +78,21 @@ class Model:
         self.columns = list(self._format.columns)
         self.device = torch.device(device or deployment.engine.device)
         self._class_count: int | None = None
-        self._tuned = False
-        with guest.TURN, guest.importing(deployment.variables, folders):
+        self._folders, self._has_run, self._tuned = folders, False, False
+        with self.importing():
+            self._start(deployment.threads if threads is None else threads)
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        """Around whatever may import or compile."""
+        spec = self.deployment
+        with guest.TURN, guest.importing(spec.variables, self._folders):
             try:
-                self._start(deployment.threads if threads is None else threads)
+                yield
             except ModuleNotFoundError as error:
-                advice = f"{deployment.workload} on {deployment.engine_name} needs {error.name}. {deployment.install}"
+                advice = f"{spec.workload} on {spec.engine_name} needs {error.name}. {spec.install}"
                 raise ModuleNotFoundError(advice, name=error.name) from error
+        self._threads = guest.Threads()
 
     def _start(self, threads: int | None) -> None:
         engine, own = self.deployment.engine, torch.get_num_threads()
@@ -94,7 +102,7 @@ class Model:
             backends = torch.backends.cuda.matmul, torch.backends.cudnn
             self._settings = [(backend, "allow_tf32", engine.precision == "tf32") for backend in backends]
         self.threads = own
-        with self._working(), ExitStack() as undo:
+        with self.working(), ExitStack() as undo:
             kind = adapter_class(engine.adapter)
             self.threads = self._thread_count(threads, own, kind.most_threads.get(self.device.type))
             adapter = kind(self.device, engine.precision, engine.settings)
@@ -102,9 +110,8 @@ class Model:
                 undo.callback(setattr, owner, name, before)
                 self._settings.append((owner, name, value))
             self._threads = guest.Threads()  # with the engine's libraries
-            with self._working():
-                self._network = bound(self.deployment.network, adapter)
-            self._threads = guest.Threads()
+            with self.working():
+                self.network = bound(self.deployment.network, adapter, engine.as_written)
 
     def _thread_count(self, asked: int | None, own: int, most: int | None) -> int:
         if asked is None:
@@ -117,7 +124,7 @@ class Model:
         return int(asked)
 
     @contextmanager
-    def _working(self) -> Iterator[None]:
+    def working(self) -> Iterator[None]:
         with guest.TURN, ExitStack() as stack:
             stack.enter_context(self._threads.at(self.threads))
             stack.enter_context(guest.attributes(self._settings))
@@ -158,7 +165,7 @@ class Model:
         cloud = read_array(points, meaning, spec.fitting, spec.network.voxels)
         if not len(cloud.xyz):
             return self._nothing(cloud.total)
-        frame, rows, centre = self._voxelised(cloud)
+        frame, rows, centre = self.voxelised(cloud)
         outputs, sites = self._pass(frame, raw, tune)
         point_rows = torch.from_numpy(rows).to(self.device)
         parts: dict[str, Callable[[], Any]] = dict(answer_parts(task, outputs, sites, point_rows)) if task else {}
@@ -170,7 +177,7 @@ class Model:
             parts["outputs"] = lambda: {**outputs, "input.coords": sites, "input.rows": point_rows}
         return parts
 
-    def _voxelised(self, cloud: Measurements) -> tuple[Frame, np.ndarray, np.ndarray | None]:
+    def voxelised(self, cloud: Measurements) -> tuple[Frame, np.ndarray, np.ndarray | None]:
         """The frame, each point's row in it or -1, and the centre of a georeferenced cloud."""
         voxels = self.deployment.network.voxels
         try:
@@ -186,8 +193,9 @@ class Model:
         return frame, rows, fitted.centre
 
     def _pass(self, frame: Frame, everything: bool, tune: bool) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
-        network = self._network
-        with self._working():
+        network = self.network
+        # A user's model binds its layers as its first pass meets them.
+        with nullcontext() if self._has_run else self.importing(), self.working():
             uploaded = network.upload(frame)
             if tune and not self._tuned:
                 with tempfile.TemporaryDirectory() as folder:
@@ -195,6 +203,7 @@ class Model:
                     network.adapter.tune(lambda: network.run(uploaded))
                 self._tuned = True
             outputs = to_tensors(network.run(uploaded, everything))
+            self._has_run = True
             if self.device.type == "cuda":  # where an engine may replay a pass into the same buffers
                 outputs = {name: tensor.clone() for name, tensor in outputs.items()}
         return outputs, uploaded.coords
@@ -217,5 +226,6 @@ class Model:
             xyz = np.zeros((1, max(3, len(voxels.axes))))
             xyz[0, :3] = np.reshape(voxels.range or (0,) * 6, (2, 3)).mean(axis=0)
             frame = voxelise(xyz, np.zeros((1, len(voxels.features)), np.float32), voxels).frame
-            self._class_count = self._pass(frame, False, False)[0][f"{spec.task.output}.feats"].shape[1]
+            outputs, sites = self._pass(frame, everything=False, tune=False)
+            self._class_count = answer_parts(spec.task, outputs, sites, sites[:, 0].long())["scores"]().shape[1]
         return self._class_count or 0

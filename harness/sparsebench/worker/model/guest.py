@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 # Every deployed package has its own copy of this file, and all must take turns: engines have global settings, and
-# one of numba's thread pools aborts the process when two threads use it.
+# a user's model has its own modules in sys.modules while it runs.
 TURN = vars(sys.modules.setdefault("_sparse_models", types.ModuleType("_sparse_models"))).setdefault(
     "turn", threading.RLock()
 )
@@ -35,7 +35,6 @@ class Threads:
             ctypes.CDLL(path) for path in set(re.findall(r" (/.*/lib[gi]?omp[^/]*\.so[.\d]*)$", maps, re.M))
         ]
         self._set_mkl = getattr(ctypes.CDLL(torch._C.__file__), "MKL_Set_Num_Threads_Local", None)
-        self._numba: Any = sys.modules.get("numba")
 
     @contextmanager
     def at(self, count: int) -> Iterator[None]:
@@ -43,10 +42,6 @@ class Threads:
         with ExitStack() as undo:
             for runtime in self._openmp:
                 undo.callback(runtime.omp_set_num_threads, runtime.omp_get_max_threads())
-            if self._numba is not None:  # first, as starting its pool sets OpenMP's count
-                undo.callback(self._numba.set_num_threads, self._numba.get_num_threads())
-                self._numba.set_num_threads(min(count, self._numba.config.NUMBA_NUM_THREADS))
-            for runtime in self._openmp:
                 runtime.omp_set_num_threads(count)
             if self._set_mkl is not None:
                 undo.callback(self._set_mkl, self._set_mkl(count))

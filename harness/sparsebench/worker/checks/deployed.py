@@ -12,11 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sparsebench.common import channel
+from sparsebench.common.arrays import ArrayFormat, read_array
 from sparsebench.common.deployment import DEPLOYMENT, SELF_TEST, TEST_FORMAT, TEST_POINTS, Deployment
 from sparsebench.common.errors import EngineFailed, InputError, Unsupported
 from sparsebench.common.files import load_arrays, with_zeros
-from sparsebench.common.parity import TOLERANCES, Parity, compare, worst
+from sparsebench.common.parity import ANY_ERROR, TOLERANCES, Parity, compare, worst
+from sparsebench.common.precisions import INT8, PRECISIONS
 from sparsebench.worker.model.application import Model
 
 PASSES = 2  # threads that race give themselves away on the second
@@ -32,6 +36,11 @@ def load(folder: Path, **options: Any) -> Model:
 def _unchecked(folder: Path, **options: Any) -> Model:
     deployment: Deployment = channel.decode((folder / DEPLOYMENT).read_bytes())
     network, variables = deployment.network, deployment.variables
+    if network.model:
+        model = network.model
+        folders, directory = [str(folder / one) for one in model.folders], model.directory
+        model = replace(model, folders=folders, directory=directory and str(folder / directory))
+        network = replace(network, model=model)
     if network.weights:
         network = replace(network, weights=str(folder / network.weights))
     if not (_is_writable(Path(__file__).parent) or _is_writable(_user_cache())):
@@ -61,14 +70,28 @@ def self_test(model: Model, file: Path) -> Parity:
     if TEST_POINTS not in stored:
         raise InputError(f"{file}: this is not a self-test")
     points, meaning = stored.pop(TEST_POINTS), channel.decode(stored.pop(TEST_FORMAT).tobytes())
-    expected, tolerance, checks = with_zeros(stored), TOLERANCES[model.deployment.engine.precision], []
+    expected, precision, checks = with_zeros(stored), model.deployment.engine.precision, []
+    tolerance = ANY_ERROR if precision == INT8 else TOLERANCES[precision]  # there the layers carry the verdict
     for _ in range(PASSES):
         outputs = model.parts(points, meaning, raw=True, tune=False)["outputs"]()
         checks.append(compare({name: value.cpu().numpy() for name, value in outputs.items()}, expected, tolerance))
     parity = worst(checks)
     if parity.fault:
         raise EngineFailed("mismatch", f"{model} differs from the float64 oracle. {parity.detail}")
+    if PRECISIONS[precision].hides_faults and not model.deployment.engine.as_written:
+        _check_layers(model, points, meaning)
     return parity
+
+
+def _check_layers(model: Model, points: np.ndarray, meaning: ArrayFormat) -> None:
+    from sparsebench.worker.checks.diagnosis import check_layers  # which an application's start does without
+
+    spec = model.deployment
+    frame = model.voxelised(read_array(points, meaning, spec.fitting, spec.network.voxels))[0]
+    with model.importing(), model.working():
+        found = check_layers(model.network, spec.network, model.network.upload(frame))
+    if found.layer:
+        raise EngineFailed("mismatch", f"{model}: layer {found.layer} is the first to diverge. {found.parity.detail}")
 
 
 def main(folder: Path) -> int:
@@ -85,5 +108,6 @@ def main(folder: Path) -> int:
     except (EngineFailed, InputError, Unsupported, ImportError) as error:
         print(f"failed: {error}")
         return 1
-    print(f"ok: {model}: relative L2 {parity.rel_l2:.1e}, worst row {parity.worst_row:.1e}")
+    cost = ", which is what int8 costs: each layer is exact" if model.deployment.engine.precision == INT8 else ""
+    print(f"ok: {model}: relative L2 {parity.rel_l2:.1e}, worst row {parity.worst_row:.1e}{cost}")
     return 0
