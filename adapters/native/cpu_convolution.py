@@ -25,6 +25,7 @@ from .cpu_tile import accumulate, drain
 # A block's sums stay in a core's second-level cache. With one tap, it needs so few rows that they stay in the first.
 BLOCK_SUMS, ONE_TAP_BLOCK_SUMS = 48 * 1024, 3840
 CACHE_LINE = 64
+APART = 16  # 64-bit numbers between those that different threads write
 HUGE_PAGES_FROM = 4 << 20  # bytes, in numpy
 PRODUCT_NS, PAIR_NS = 0.15, 2  # about what one register's product takes, and a pair beyond its products
 NO_RESIDUAL = np.empty((0, 0, 0), np.uint8)
@@ -136,33 +137,41 @@ def _pairs_below(rows: np.ndarray, span: np.ndarray, known: int, most: int, row:
 
 @on_threads
 def _blocks(  # type: ignore[no-untyped-def]
-    y, x, residual, weights, offsets, affine, ending, rows, spans, block, all_sums, cursors, tickets
+    y, x, residual, weights, offsets, affine, ending, rows, spans, block, share, all_sums, cursors, tickets
 ) -> None:
-    thread = take_ticket(tickets, 0)
-    sums, starts, ends, done = all_sums[thread], cursors[thread, 0], cursors[thread, 1], 0
-    first = take_ticket(tickets, 1) * block
-    while first < len(y):
-        last = min(first + block, len(y))
-        for tap in range(len(spans)):
-            starts[tap] = _pairs_below(rows, spans[tap], ends[tap], first - done, first)
-            ends[tap] = _pairs_below(rows, spans[tap], starts[tap], block, last)
-        for panel in range(len(weights)):
+    """A thread starts on its own `share` of the rows, whose inputs its core wrote last. Then it helps the others."""
+    thread, threads = take_ticket(tickets[-1]), len(all_sums)
+    sums, starts, ends = all_sums[thread], cursors[thread, 0], cursors[thread, 1]
+    sums[:] = 0
+    for turn in range(threads):
+        owner = (thread + turn) % threads
+        ends[:], done, end = 0, 0, min((owner + 1) * share, len(y))
+        first = owner * share + take_ticket(tickets[owner]) * block
+        while first < end:
+            last = min(first + block, end)
             for tap in range(len(spans)):
-                reads, writes, count = spans[tap, 0] + starts[tap], spans[tap, 1] + starts[tap], ends[tap] - starts[tap]
-                accumulate(sums, x, weights[panel, tap], offsets[panel, tap], rows, reads, writes, count, first)
-            drain(sums, y, residual, weights, affine[panel], ending, first, last, panel * sums.shape[1])
-        done, first = last, take_ticket(tickets, 1) * block
+                starts[tap] = _pairs_below(rows, spans[tap], ends[tap], first - done, first)
+                ends[tap] = _pairs_below(rows, spans[tap], starts[tap], block, last)
+            for panel in range(len(weights)):
+                for tap in range(len(spans)):
+                    reads, writes = spans[tap, 0] + starts[tap], spans[tap, 1] + starts[tap]
+                    count = ends[tap] - starts[tap]
+                    accumulate(sums, x, weights[panel, tap], offsets[panel, tap], rows, reads, writes, count, first)
+                drain(sums, y, residual, weights, affine[panel], ending, first, last, panel * sums.shape[1])
+            done, first = last, owner * share + take_ticket(tickets[owner]) * block
 
 
 @numba.njit(cache=True, nogil=True)
 def _convolve(  # type: ignore[no-untyped-def]
     y, x, residual, weights, offsets, affine, ending, rows, spans, most_rows, threads
 ) -> None:
-    blocks = -(-len(y) // (most_rows * threads)) * threads  # equal blocks, the same number for each thread
-    block, width = len(y) // max(blocks, 1) + 1, weights.shape[3]
+    share, width = len(y) // threads + 1, weights.shape[3]
+    block = -(-share // -(-share // most_rows))  # so that they are equal
     size = threads * (block + 1) * width
-    room = np.zeros(size + CACHE_LINE, np.int32)
+    room = np.empty(size + CACHE_LINE, np.int32)
     start = -np.int64(room.ctypes.data) % CACHE_LINE // room.itemsize
     sums = room[start : start + size].reshape(threads, block + 1, width)
-    cursors, tickets = np.zeros((threads, 2, len(spans) + CACHE_LINE // 8), np.int64), np.zeros(2, np.int64)
-    _blocks(threads, (y, x, residual, weights, offsets, affine, ending, rows, spans, block, sums, cursors, tickets))
+    cursors = np.empty((threads, 2, len(spans) + APART), np.int64)
+    tickets = np.zeros((threads + 1, APART), np.int64)
+    layer = weights, offsets, affine, ending
+    _blocks(threads, (y, x, residual, *layer, rows, spans, block, share, sums, cursors, tickets))

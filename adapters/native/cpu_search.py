@@ -60,9 +60,9 @@ def _locate(typing: Any, places: Any, keys: Any, queries: Any, step: Any, at: An
 @on_threads
 def _columns(keys, queries, sites, columns, run, found, counts, scratch, tickets) -> None:  # type: ignore[no-untyped-def]
     """A task is one column of taps for one part of the queries. Its cells have consecutive keys, so one walk serves."""
-    thread, parts = take_ticket(tickets, 0), len(found)
+    thread, parts = take_ticket(tickets[0]), len(found)
     places, outs, size = scratch[thread, 0], scratch[thread, 1], -(-sites // parts)
-    task = take_ticket(tickets, 1)
+    task = take_ticket(tickets[1])
     while task < len(columns) * parts:
         column, part = task // parts, task % parts
         step, at, end = columns[column], 0, min((part + 1) * size, sites)
@@ -83,7 +83,7 @@ def _columns(keys, queries, sites, columns, run, found, counts, scratch, tickets
                     reads[count], writes[count], places[j] = place, first + out, place + hit
                     count += np.uint64(hit)
                 counts[part, tap] = count
-        task = take_ticket(tickets, 1)
+        task = take_ticket(tickets[1])
 
 
 @numba.njit(inline="always")
@@ -109,7 +109,7 @@ def _search(
     found = np.empty((threads, taps, 2, most + 1), np.int32)  # mostly never touched
     counts, scratch = np.zeros((threads, taps), np.int64), np.empty((threads, 2, CHUNK), np.int64)
     lists = _padded(keys, 1, LAST_KEY), _padded(queries, AT_ONCE, queries[-1] if len(queries) else 0), len(queries)
-    _columns(threads, (*lists, columns, run, found, counts, scratch, np.zeros(2, np.int64)))
+    _columns(threads, (*lists, columns, run, found, counts, scratch, np.zeros((2, 1), np.int64)))
     rows, spans, end = np.empty(2 * counts.sum(), np.int32), np.empty((taps, 3), np.int64), 0
     for tap in range(taps):
         for side in range(2):

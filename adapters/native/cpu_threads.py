@@ -17,8 +17,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 START_TEAM = "sparsebench_start_team"
-# Waking a sleeping team and waiting for it takes about 45 microseconds, so shorter work stays on one thread.
-LEAST_SHARED_NS = 200_000
+# Shorter work stays on one thread: waking a team takes 45 microseconds, and the inputs are in this core's cache.
+LEAST_SHARED_NS = 300_000
 
 binding.add_symbol(START_TEAM, ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value)
 
@@ -61,11 +61,11 @@ def on_threads(function: Callable[..., None]) -> Any:
 
 
 @intrinsic
-def take_ticket(typing: Any, counters: Any, which: Any) -> Any:
-    """counters[which], which goes up by one in the same atomic step."""
+def take_ticket(typing: Any, counter: Any) -> Any:
+    """counter[0], which goes up by one in the same atomic step."""
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> Any:
-        array = context.make_array(counters)(context, b, values[0])
-        return b.atomic_rmw("add", b.gep(array.data, [values[1]]), ir.IntType(64)(1), "monotonic")
+        array = context.make_array(counter)(context, b, values[0])
+        return b.atomic_rmw("add", array.data, ir.IntType(64)(1), "monotonic")
 
-    return types.int64(counters, types.int64), generate
+    return types.int64(counter), generate
