@@ -11,7 +11,7 @@ from sparsebench.common.calibration import Scale
 from sparsebench.common.errors import InputError, Unsupported
 from sparsebench.common.files import save_arrays
 from sparsebench.common.frame import thinned
-from sparsebench.common.specs import NetworkSpec
+from sparsebench.common.specs import ModelSpec, NetworkSpec
 from sparsebench.config.workload import load_workload
 from sparsebench.run.infer import frame_from_scan
 from sparsebench.worker.checks import diagnosis, int8_conformance
@@ -22,6 +22,7 @@ from sparsebench.worker.model.network import start_oracle
 from sparsebench.worker.model.plugins import adapter_class
 from sparsebench.worker.model.training import bound
 from sparsebench.worker.quantisation import quantise
+from support.paths import ROOT
 
 CORNER = {"input": {"simulate": "street32"}, "voxels": {"size": [0.2, 0.2, 8], "range": [0, -6.4, -5, 12.8, 6.4, 3]}}
 SMALL = {
@@ -124,6 +125,41 @@ def test_a_planted_fault_is_traced_to_its_layer(fault, layer, amount):
     network = bound(spec, engine(fault=fault, layer=layer, amount=amount))
     found = diagnosis.check_layers(network, spec, network.upload(frame))
     assert (found.layer, found.parity.fault) == (layer, "values")
+
+
+USERS_MODEL = """
+import spconv.pytorch as spconv
+from torch import nn
+
+
+def block(before, width):
+    convolution = spconv.SubMConv3d(before, width, 3, indice_key="a")
+    return spconv.SparseSequential(convolution, nn.BatchNorm1d(width), nn.ReLU())
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.a, self.b, self.c, self.head = block(4, 8), block(8, 8), block(8, 8), block(8, 8), block(8, 5)
+
+    def forward(self, x):
+        x = self.b(self.a(self.stem(x)))
+        return self.head(self.c(x.replace_feature((x.features - 0.05).sin())))
+"""
+
+
+def test_a_users_model_is_calibrated_and_checked_with_its_own_code_between_the_layers(tmp_path):
+    (tmp_path / "int8_net.py").write_text(USERS_MODEL)
+    workload = load_workload("tests/plugins/workloads/tiny.yaml", ROOT / "suite")
+    frame, model = frame_from_scan(workload), ModelSpec("int8_net", "Net", [str(tmp_path)])
+    spec = NetworkSpec("", {}, workload.voxels, model=model)
+    spec = replace(spec, int8=calibrate(spec, [frame]))
+    first, second, third = spec.int8.layers.values()
+    assert list(spec.int8.wide) == ["stem.0", "head.0"]
+    assert (first.output, second.output, third.input.signed) == (second.input, None, True)
+    for settings, blamed in (({}, None), ({"fault": "truncation", "layer": "a.0"}, "a.0")):
+        network = bound(spec, engine(**settings))
+        assert diagnosis.check_layers(network, spec, network.upload(frame)).layer == blamed
 
 
 def test_a_correct_engine_passes_however_much_int8_costs(tmp_path):

@@ -279,7 +279,8 @@ class EngineRun:
 
     @_probe("dense rate")
     def measure_dense_rate(self) -> None:
-        self.case.dense_gflops = self._ask().dense_gflops()
+        if not self._in_int8:  # in which torch has no dense convolution
+            self.case.dense_gflops = self._ask().dense_gflops()
 
     def close(self) -> None:
         """It names its imports after a failure too, since an engine that refuses a layer may be edited to take it."""

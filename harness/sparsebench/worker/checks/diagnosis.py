@@ -12,6 +12,7 @@ from sparsebench.worker.checks import backward, forward
 from sparsebench.worker.checks.layer_errors import verdict
 from sparsebench.worker.model.network import DeviceFrame, Network
 from sparsebench.worker.model.training import TrainingNetwork
+from sparsebench.worker.model.user_model import ModelNetwork
 
 REPLAYS = 3  # a race does not show on every pass
 
@@ -53,4 +54,9 @@ def checked_pass(network: Network, spec: NetworkSpec, frame: DeviceFrame) -> for
 def checked_on(network: Network, spec: NetworkSpec, frame: DeviceFrame, device: torch.device) -> forward.CheckedLayers:
     if isinstance(network, TrainingNetwork):
         return forward.CheckedLayers(backward.findings(network, frame, device))
-    return forward.checked_pass(network, frame, forward.folded_weights(spec, network.adapter.dtype), device)
+    if isinstance(network, ModelNetwork):
+        network.run(frame)  # which makes any unit that no pass has needed yet
+        weights = forward.fold(network.backbone.unbound(), network.adapter.dtype)
+    else:
+        weights = forward.folded_weights(spec, network.adapter.dtype)
+    return forward.checked_pass(network, frame, weights, device)
