@@ -51,22 +51,24 @@ def mlp(name: str, in_channels: int, out_channels: int) -> Linear:
 
 
 class Attention(nn.Module):
-    """From a point's own features, a gate for each kernel point and each run of `groups` channels."""
+    """From a point's own features, a gate for each kernel point and each run of `groups` channels.
+
+    Checkpoints hold it inside the convolution, so a block keeps it as `conv`.
+    """
 
     def __init__(self, conv: NearestConv, groups: int) -> None:
         super().__init__()
         channels, gates = conv.out_channels, KERNEL_POINTS * conv.out_channels // groups
         self.hidden = Linear(f"{conv.name}.alpha_mlp.0", channels, channels, relu=False)
         self.gates = Linear(f"{conv.name}.alpha_mlp.3", channels, gates, relu=False)
-        # Checkpoints hold these under the convolution's name.
         self.alpha_mlp = nn.ModuleDict(
             {"1": nn.ModuleDict({"norm": nn.ParameterDict({"bias": nn.Parameter(torch.zeros(channels))})})}
         )
         self.grpnorm = nn.GroupNorm(KERNEL_POINTS, gates)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        bias = self.get_parameter("alpha_mlp.1.norm.bias")
-        gates = self.gates(activate(self.hidden(x) + bias)).view(len(x), KERNEL_POINTS, -1)
+        hidden = activate(self.hidden(x) + self.get_parameter("alpha_mlp.1.norm.bias"))
+        gates = self.gates(hidden).view(len(x), KERNEL_POINTS, -1)
         # The group norm: for each kernel point, over all points of the batch. torch's would need two transposed copies.
         gates.sub_(gates.mean(0).mean(1, keepdim=True))
         variance = torch.linalg.vector_norm(gates, dim=2).square().mean(0) / gates.shape[2]
@@ -153,7 +155,7 @@ class KPConvX(Backbone):
         self.logits = Linear("head.1", widths[0], classes, bias=True, relu=False)
 
     def standardised(self, x: torch.Tensor) -> torch.Tensor:
-        """Our colours come centred on 0.5."""
+        """Our colours come with 0.5 taken off. Other features stay as they are."""
         scales = [COLOURS.get(name, (0.5, 1.0)) for name in self.voxels.features[3:]]
         mean, deviation = x.new_tensor(scales).T
         return (x + (0.5 - mean)) / deviation
