@@ -23,7 +23,8 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         classes = int(Path(__file__).with_name("classes.txt").read_text())
-        self.layers = spconv.SparseSequential(block(4, 8), block(8, 8), spconv.SubMConv3d(8, classes, 1))
+        final = spconv.SubMConv3d(8, classes, 1, bias=False)
+        self.layers = spconv.SparseSequential(block(4, 8), block(8, 8), final)
 
     def forward(self, x):
         from late import centred
@@ -37,7 +38,7 @@ from torch import nn
 
 
 def block(before, after):
-    return spconv.SparseSequential(spconv.SubMConv3d(before, after, 3), nn.BatchNorm1d(after), nn.ReLU())
+    return spconv.SparseSequential(spconv.SubMConv3d(before, after, 3, bias=False), nn.BatchNorm1d(after), nn.ReLU())
 """
 
 

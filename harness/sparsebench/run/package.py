@@ -69,7 +69,7 @@ def _add_sources(folder: Path, model: ModelSpec) -> ModelSpec:
     copies = [Path(SOURCES, str(number)) for number in range(len(model.folders))]
     for copy in copies:
         if (staged / copy.name).is_dir():
-            shutil.copytree(staged / copy.name, folder / copy, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(staged / copy.name, folder / copy, ignore=shutil.ignore_patterns("__pycache__", ".folder"))
     directory = Path(model.directory or "/")
     places = [
         copy / directory.relative_to(source)
