@@ -11,10 +11,10 @@ from sparsebench.common.frame import Frame
 from sparsebench.common.graph import Graph
 from sparsebench.common.libspconv_check import Difference
 from sparsebench.common.precisions import INT8
-from sparsebench.config.request import Request
 from sparsebench.config.workload import Workload
 from sparsebench.inputs.frames import ensure_frames
 from sparsebench.inputs.source import find_source
+from sparsebench.run.calibration import calibrated
 from sparsebench.run.libspconv.cautions import cautions
 from sparsebench.run.libspconv.example import Example, example_of, proven
 from sparsebench.run.libspconv.grid import Grid, grid_for
@@ -39,18 +39,14 @@ class Exported:
     notes: list[str]
 
 
-def exported(workload: Workload, precision: str, request: Request) -> Exported:
+def exported(workload: Workload, precision: str) -> Exported:
     source = find_source(workload, frames=1, batch=1)
     frames = ensure_frames(workload, source)
     frame, network = Frame.load(frames.paths[0]), network_spec(workload, weights_digest(workload))
     try:
         trace = traced(workload, network, frame)
         graph, grid = trace.graph, grid_for(trace.graph, trace.arrays["input.coords"])
-        calibration = None
-        if precision == INT8:
-            from sparsebench.run.calibration import calibrated
-
-            calibration = calibrated(workload, network, request.calibrate, None).int8
+        calibration = calibrated(workload, network, None, None).int8 if precision == INT8 else None
         ranges = ranges_of(graph, trace.nodes, calibration) if calibration else None
         model = onnx_model(graph, trace.nodes, grid, output_bounds(graph, workload.voxels.max_voxels), ranges)
         example = example_of(graph, trace.arrays, grid, model)
@@ -61,7 +57,9 @@ def exported(workload: Workload, precision: str, request: Request) -> Exported:
     axes = input_axes(trace, frame, workload.voxels.axes)
     notes = [*_about_inputs(graph, grid, frame, axes), *_about_outputs(graph), *cautions(graph, trace.nodes, grid)]
     if workload.checkpoint.path is None:
-        notes.append("no --weights were given, so unless the network's own code loads some, they are untrained")
+        notes.append("without --weights the network is untrained, unless its own code loads some")
+    if calibration and workload.input.scans and not workload.int8.calibrate:
+        notes.append("int8 was calibrated on --scan, which flatters its error here; --calibrate takes other scans")
     scan = source.samples[0].name
     return Exported(
         workload, precision, model, example, scan, axes, grid, calibration and calibration.source, errors, notes

@@ -24,7 +24,7 @@ def export(name: str, request: Request, output: Path) -> list[str]:
     from sparsebench.run.libspconv.backbone import exported
     from sparsebench.run.libspconv.folder import save, summary
 
-    backbone = exported(with_flags(load_workload(name), request), precision, request)
+    backbone = exported(with_flags(load_workload(name), request), precision)
     with whole_folder(output) as folder:
         save(backbone, folder)
     return summary(backbone, output)

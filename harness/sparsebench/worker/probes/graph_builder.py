@@ -54,13 +54,15 @@ class GraphBuilder:
             return None
         return self._add(self._following("sum", first, second))
 
+    def lies_on(self, x: Traced, coords: torch.Tensor) -> bool:
+        return bool(self.coords) and torch.equal(self.coords[self.steps[x.step].sites], coords.long())
+
     def enter(self, name: str, x: Traced, coords: torch.Tensor, level: Level) -> None:
         """Check that the features which a layer reads still lie where the graph has them."""
         if not self.sites:
             self.sites.append(Sites("input", len(coords), _shape_of(level)))
             self.coords.append(coords.long().clone())
-        number = self.steps[x.step].sites
-        if not torch.equal(self.coords[number], coords.long()) or self.sites[number].shape != _shape_of(level):
+        if not self.lies_on(x, coords) or self.sites[self.steps[x.step].sites].shape != _shape_of(level):
             raise InputError(
                 f"{name} reads the features of {self.steps[x.step].name} on sites or a grid that the network's own "
                 "code has changed"

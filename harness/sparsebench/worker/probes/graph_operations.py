@@ -1,4 +1,4 @@
-"""Which of torch's operations are a step of a graph: norms, sums and ReLUs, and the views of a dense tensor."""
+"""Which of torch's operations are a step of a graph: norms, sums, ReLUs, and scattering into a dense tensor."""
 
 from __future__ import annotations
 
@@ -43,6 +43,22 @@ def as_step(name: str, arguments: Mapping[str, Any], origins: Origins, graph: Gr
         if scale_and_shift is not None:
             return graph.norm(x, *scale_and_shift)
     return None
+
+
+def as_scatter(arguments: Mapping[str, Any], origins: Origins, graph: GraphBuilder) -> Traced | None:
+    """The dense tensor, channels first, if this `index_put` writes rows to their sites in zeros with channels last."""
+    grid, indices, x = arguments["self"], arguments["indices"], origins.of(arguments["values"])
+    if not (graph.sites and isinstance(x, Traced) and not x.shape) or origins.of(grid) or grid.any():
+        return None
+    step = graph.steps[x.step]
+    sites = graph.sites[step.sites]
+    if sites.shape is None or grid.shape != (1, *sites.shape, step.channels):
+        return None
+    if any(column is None or column.shape != (sites.count,) for column in indices):
+        return None
+    if not graph.lies_on(x, torch.stack(list(indices), dim=1)):
+        return None
+    return Traced(x.step, tuple(range(grid.dim())), (1, step.channels, *sites.shape))
 
 
 def _is_relu(arguments: Mapping[str, Any]) -> bool:

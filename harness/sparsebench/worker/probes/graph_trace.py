@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterator
 from unittest import mock
 
 import numpy as np
@@ -22,14 +22,16 @@ from sparsebench.common.graph import Graph
 from sparsebench.common.specs import NetworkSpec
 from sparsebench.worker.adapter import Adapter, Compute, Convolve
 from sparsebench.worker.geometry import Geometry, Layer, Level, Pooling
+from sparsebench.worker.layers import SparseConv, units
 from sparsebench.worker.model.network import start_oracle
 from sparsebench.worker.model.training import bound
 from sparsebench.worker.probes.graph_builder import GraphBuilder
-from sparsebench.worker.probes.graph_operations import as_step
+from sparsebench.worker.probes.graph_operations import as_scatter, as_step
 from sparsebench.worker.probes.origins import Origin, Origins, Traced, Untraced, in_words
 from sparsebench.worker.tensor import Outputs, SparseTensor
 
 READS_NO_VALUES = ("new_zeros", "new_ones", "new_empty", "new_full", "zeros_like", "ones_like", "empty_like")
+NO_BACKBONE = "none of its outputs comes from a sparse convolution on voxels"
 FAMILIAR_NAMES = {"cat": "a concatenation", "index": "a choice of rows", "addmm": "a linear layer"}
 
 
@@ -37,6 +39,9 @@ def trace(spec: NetworkSpec, frame: Frame) -> tuple[Graph, dict[str, np.ndarray]
     """Raises InputError, with the layer's name, if a sparse layer reads what the graph cannot compute."""
     tracer = _Tracer(start_oracle())
     network = bound(spec, tracer.adapter)
+    made = units(network.backbone)  # a user's model has none yet
+    if made and not any(isinstance(unit, SparseConv) for unit in made):
+        raise InputError(NO_BACKBONE)
     uploaded = network.upload(frame)
     with tracer.tracing():
         outputs = network.run(uploaded)
@@ -48,7 +53,7 @@ class _Tracer(TorchDispatchMode):
         super().__init__()
         self.adapter, self.graph, self.origins = adapter, GraphBuilder(), Origins()
         self.active = False
-        self.python_read: str | None = None  # the first code that took values out of torch, and may branch on them
+        self.in_python: Untraced | None = None  # features that were taken out of torch, where code may branch on them
         self._unit, self._tensor, self._coords = adapter.unit, adapter.tensor, adapter.coords
         self._pooling = adapter.pooling
         vars(adapter).update(unit=self.unit, tensor=self.tensor, coords=self.coords, pooling=self.pooling)
@@ -56,7 +61,6 @@ class _Tracer(TorchDispatchMode):
     @contextmanager
     def tracing(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(mock.patch.object(SparseTensor, "dense", self._scattering(SparseTensor.dense)))
             for name in ("numpy", "tolist"):  # these two are no operations
                 stack.enter_context(mock.patch.object(torch.Tensor, name, self._reading(name)))
             stack.enter_context(self._switched(True))
@@ -126,37 +130,26 @@ class _Tracer(TorchDispatchMode):
             raise InputError(f"{layer.name} reads the result of {origin.code}, which no node of libspconv's computes")
         if origin is None or origin.shape:
             raise InputError(f"{layer.name} reads features that come from neither the input nor a sparse layer")
-        if self.python_read:
-            raise InputError(f"{layer.name} follows {self.python_read}, so the layers may depend on the frame's values")
+        if self.in_python:
+            raise InputError(f"{layer.name} follows {self.in_python.code}, so the layers may depend on their values")
         return origin
-
-    def _scattering(self, dense: Callable[[SparseTensor], torch.Tensor]) -> Callable[[SparseTensor], torch.Tensor]:
-        def traced(x: SparseTensor) -> torch.Tensor:
-            origin = self.origins.of(x.feats)
-            if not (self.graph.sites and isinstance(origin, Traced) and x.level.batch_size == 1):
-                return dense(x)
-            with self._switched(False):
-                self.graph.enter(in_words("dense()"), origin, x.coords, x.level)
-                grid = dense(x)
-                self.origins.overwrite(grid, Traced(origin.step, tuple(range(grid.dim())), tuple(grid.shape)))
-                return grid
-
-        return traced
 
     def _reading(self, name: str) -> Callable[..., Any]:
         method = getattr(torch.Tensor, name)
 
         def read(tensor: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
-            if self.active:
-                self._note_python_read([self.origins.of(tensor)])
+            origin = self.origins.of(tensor) if self.active else None
             with self._switched(False):
+                if origin is not None:
+                    self._note_python_read(self._untraced(name, [(tensor, origin)]))
                 return method(tensor, *arguments, **keywords)
 
         return read
 
-    def _note_python_read(self, origins: Iterable[Origin | None]) -> None:
-        if any(isinstance(origin, Traced) or (origin is not None and origin.reads) for origin in origins):
-            self.python_read = self.python_read or in_words("Python code that reads features")
+    def _note_python_read(self, read: Untraced) -> None:
+        if read.reads:
+            earlier = self.in_python or Untraced(in_words("Python code that reads features"))
+            self.in_python = replace(earlier, reads=earlier.reads + read.reads)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__.rstrip("_")
@@ -170,19 +163,32 @@ class _Tracer(TorchDispatchMode):
             parameters = func._schema.arguments
             arguments = {**{parameter.name: value for parameter, value in zip(parameters, args)}, **kwargs}
             changed = [arguments.get(one.name) for one in parameters if one.alias_info and one.alias_info.is_write]
-            step = None if "out" in arguments else as_step(name, arguments, self.origins, self.graph)
-            origin = step or self._untraced(name, inputs)
+            if name == "index_put" and (dense := as_scatter(arguments, self.origins, self.graph)):
+                result = func(*args, **kwargs)
+                self._note_step(dense, result.movedim(-1, 1), in_place=True)
+                return result
+            if "out" not in arguments and (step := as_step(name, arguments, self.origins, self.graph)):
+                result = func(*args, **kwargs)
+                self._note_step(step, _tensors_in(result)[0], in_place=bool(changed))
+                return result
+            origin = self._untraced(name, inputs)
             result = func(*args, **kwargs)
-            tensors = _tensors_in(result)
-            if step is not None:
-                self.graph.measured(step, tensors[0])
             for tensor in _tensors_in(changed):
                 self.origins.overwrite(tensor, origin)
-            for tensor in tensors[:1] if step else tensors:
+            for tensor in _tensors_in(result):
                 self.origins.note(tensor, origin)
-            if not tensors and not changed:
-                self._note_python_read(origin for _, origin in inputs)
+            if not changed and not _tensors_in(result):
+                self._note_python_read(origin)
             return result
+
+    def _note_step(self, step: Traced, result: torch.Tensor, in_place: bool) -> None:
+        self.graph.measured(step, result)
+        if not in_place:
+            self.origins.note(result, step)
+            return
+        if step.shape or self.origins.has_other_views(result):  # through which the network may read it unseen
+            self.graph.keep(step, result)
+        self.origins.overwrite(result, step)
 
     def _untraced(self, name: str, inputs: list[tuple[torch.Tensor, Origin]]) -> Untraced:
         reads: list[Traced] = []
@@ -203,22 +209,23 @@ class _Tracer(TorchDispatchMode):
         beyond = {}
         for name, output in outputs.items():
             tensor = output.feats if isinstance(output, SparseTensor) else output
-            origin = self.origins.of(tensor)
+            origin = self.origins.of(tensor) or self.in_python
             if isinstance(origin, Traced):
                 self.graph.keep(origin, tensor)
-                ends.setdefault(origin, name)
-            elif origin is not None and origin.reads:
+                if not isinstance(output, SparseTensor) or self.graph.lies_on(origin, output.coords):
+                    ends.setdefault(origin, name)
+                    continue
+                origin = Untraced("code that changes the sites", (origin,))
+            if origin is not None and any(read.step for read in origin.reads):
                 cuts += origin.reads
                 beyond[name] = origin.code
-            else:
-                beyond[name] = "the network's own code"
         for cut in cuts:
             rows = self.graph.steps[cut.step].name
             ends.setdefault(cut, rows if not cut.shape else "bev" if len(cut.shape) == 4 else "dense")
         scattered = {end.step for end in ends if end.shape}  # whose rows would only repeat the dense tensor
         ends = {end: name for end, name in ends.items() if end.step and (end.shape or end.step not in scattered)}
         if not self.graph.sites or not ends:
-            raise InputError("none of its outputs comes from a sparse convolution on voxels")
+            raise InputError(NO_BACKBONE)
         return self.graph.finish(ends, beyond)
 
 

@@ -12,6 +12,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from sparsebench.common.specs import PLUGIN_PACKAGE
+from sparsebench.worker.layers import Unit
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Origins:
             storage = self._storages.setdefault(_storage_of(tensor), _Storage(Untraced("a view of the features")))
             storage.views.setdefault(_view_of(tensor), origin)
 
+    def has_other_views(self, tensor: torch.Tensor) -> bool:
+        storage = self._storages.get(_storage_of(tensor))
+        return storage is None or list(storage.views) != [_view_of(tensor)]
+
     def overwrite(self, tensor: torch.Tensor, origin: Origin) -> None:
         """Of a tensor that was changed in place, as were all other views of its memory."""
         others = origin if isinstance(origin, Untraced) else Untraced(in_words("a change in place"), (origin,))
@@ -75,11 +80,13 @@ def _view_of(tensor: torch.Tensor) -> tuple:
 
 
 def in_words(operation: str) -> str:
-    """The operation that is running, with the line of the network's own code that led to it."""
+    """The operation that is running, or the dense layer that it is part of, with the network's own line of code."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
         if not f"{module}.".startswith(("torch.", "sparsebench.", f"{PLUGIN_PACKAGE}.adapters.", "contextlib.")):
             return f"{operation} ({Path(frame.f_code.co_filename).name}, line {frame.f_lineno})"
+        if module == Unit.__module__ and isinstance(frame.f_locals.get("self"), Unit):
+            operation = f"the layer {frame.f_locals['self'].name}"
         frame = frame.f_back
     return operation
