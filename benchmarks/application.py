@@ -59,7 +59,7 @@ def over_the_benchmark(name: str, engine: str, scan: str, weights: str | None = 
         while time.monotonic() < end:
             latency_ms = worker.ask.timed_pass(0).ms
             whole_ms = clocked_ms(lambda: model(points)[part])
-            voxels_ms = min(clocked_ms(lambda: voxelise_batch(prepared, workload.voxels)) for _ in range(2))
+            voxels_ms = np.median([clocked_ms(lambda: voxelise_batch(prepared, workload.voxels)) for _ in range(3)])
             rounds.append((whole_ms, voxels_ms, latency_ms, whole_ms / (voxels_ms + latency_ms)))
     whole_ms, voxels_ms, latency_ms, ratio = np.median(rounds, axis=0)
     low, high = np.percentile(np.array(rounds)[:, 3], [25, 75])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -28,15 +29,13 @@ from sparsebench.worker.model.training import bound
 class Answer(Mapping[str, Any]):
     """Read like a dict. Each value is computed when it is first read, so labels do not wait for scores."""
 
-    def __init__(self, parts: Mapping[str, Callable[[], Any]], convert: Callable[[Any], Any]) -> None:
-        self._parts, self._convert = parts, convert
+    def __init__(self, parts: Mapping[str, Callable[[], Any]], read: Callable[[Callable[[], Any]], Any]) -> None:
+        self._parts, self._read = parts, read
         self._values: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._values:
-            value = self._parts[name]()
-            is_dict = isinstance(value, dict)
-            self._values[name] = {k: self._convert(v) for k, v in value.items()} if is_dict else self._convert(value)
+            self._values[name] = self._read(self._parts[name])
         return self._values[name]
 
     def __contains__(self, name: object) -> bool:
@@ -53,6 +52,16 @@ class Answer(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+def _as_array(points: Any) -> np.ndarray:
+    if isinstance(points, torch.Tensor):
+        points = points.detach().cpu()
+        return (points.float() if points.dtype == torch.bfloat16 else points).numpy()
+    try:
+        return np.asarray(points)
+    except ValueError as error:
+        raise CloudError(f"the points are not an array: {error}") from None
 
 
 class Model:
@@ -81,6 +90,7 @@ class Model:
         self._folders, self._has_run, self._tuned = folders, False, False
         with self.importing():
             self._start(deployment.threads if threads is None else threads)
+        guest.free_a_large_block()
 
     @contextmanager
     def importing(self) -> Iterator[None]:
@@ -149,15 +159,22 @@ class Model:
         With `raw`, or for a workload with no task, `outputs` holds the network's own, named as `infer` saves them.
         Raises CloudError for a cloud that cannot be answered.
         """
-        if isinstance(points, torch.Tensor):
-            array, device = points.detach().cpu(), points.device
-            array = array.float() if array.dtype == torch.bfloat16 else array
-            return Answer(self.parts(array.numpy(), self._format, raw, tune=True), lambda value: value.to(device))
-        try:
-            points = np.asarray(points)
-        except ValueError as error:
-            raise CloudError(f"the points are not an array: {error}") from None
-        return Answer(self.parts(points, self._format, raw, tune=True), lambda value: value.cpu().numpy())
+        device = points.device if isinstance(points, torch.Tensor) else None
+        with self._threads.at(self.threads):
+            parts = self.parts(_as_array(points), self._format, raw, tune=True)
+        return Answer(parts, functools.partial(self._read, device))
+
+    def _read(self, device: torch.device | None, part: Callable[[], Any]) -> Any:
+        """As tensors on that device, or else as numpy's arrays."""
+
+        def converted(value: torch.Tensor) -> Any:
+            return value.cpu().numpy() if device is None else value.to(device)
+
+        with self._threads.at(self.threads):
+            value = part()
+            return (
+                {name: converted(one) for name, one in value.items()} if isinstance(value, dict) else converted(value)
+            )
 
     def parts(self, points: np.ndarray, meaning: ArrayFormat, raw: bool, tune: bool) -> dict[str, Callable[[], Any]]:
         """What `__call__` does, for an array of any format. The engine's tuner runs once, when `tune` first allows."""

@@ -76,6 +76,14 @@ def importing(variables: Mapping[str, str], folders: Iterable[str]) -> Iterator[
         yield
 
 
+def free_a_large_block() -> None:
+    """glibc keeps twice as much free memory as the largest block that it has seen freed, if that was under 32 MiB.
+
+    Otherwise it returns each pass's matrices to the system, and faulting them in again can cost a tenth of a pass.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
+
+
 def _restorer(mapping: Any) -> Callable[[], None]:
     before = dict(mapping)
 
