@@ -37,7 +37,7 @@ def measure(arguments, engine, count):
         seconds = time.perf_counter() - began
     print(
         f"{engine}, {count} scans: {found['network_s']:.1f} of {seconds:.1f} s in the network "
-        f"({found['network_s'] / seconds:.1%}); largest process {usage.ru_maxrss / 1e3:.0f} MB; mIoU {found['miou']:.6f}"
+        f"({found['network_s'] / seconds:.1%}); largest process {usage.ru_maxrss / 1e3:.0f} MB"
     )
 
 

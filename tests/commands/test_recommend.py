@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from sparsebench.cache.digests import file_digest
 from sparsebench.cli import app
 from sparsebench.common.errors import InputError
-from sparsebench.common.records import Record, Sustained
+from sparsebench.common.records import Int8Cost, Int8Facts, Record, Sustained
 from sparsebench.config.workload import load_workload
 from sparsebench.results import store
 from support.made_up_records import case, evaluation, failed, record, save
@@ -351,3 +351,31 @@ def test_a_narrower_precision_is_deployed_only_under_a_budget_or_by_name():
     assert "--precision" not in ask().stdout
     for flags in ("--max-rel-l2 0.1", "--precision bf16"):
         assert "--precision bf16" in ask(flags).stdout.splitlines()[-1]
+
+
+def test_int8_is_judged_by_its_error_against_float64_and_by_a_score_with_the_same_ranges():
+    full = measured_from_files("net.yaml", "w.pth")
+    narrow = measured_from_files("net.yaml", "w.pth", "--calibrate", "other scans", precision="int8", day=1)
+    narrow.cases = [case("my-engine", 1, rel_l2=0, int8=Int8Cost(9e-3, 0.1, True))]
+    narrow.workload.int8 = Int8Facts("a.bin", "ranges", ["stem"], {})
+    recalibrated = replace(narrow.workload, int8=Int8Facts("b.bin", "others", ["stem"], {}))
+    save(
+        RESULTS,
+        full,
+        narrow,
+        evaluation(full, "my-engine", 0.6),
+        evaluation(narrow, "my-engine", 0.6, workload=recalibrated),
+    )
+    assert reasons("--max-rel-l2 1e-3") == {"my-engine": "the relative L2 error is 0.009, over the limit of 0.001"}
+    assert "with the same --calibrate" in ask("--max-score-drop 0.01").stdout
+    save(RESULTS, evaluation(narrow, "my-engine", 0.599))
+    assert "--precision int8 --calibrate 'other scans'" in answers("--max-score-drop 0.01")[0]["deploy"]
+
+
+@pytest.mark.parametrize(("ms", "headline"), [(5, "keep b-as-written"), (10, "a tie, so keep your model as written")])
+def test_a_model_as_written_is_the_baseline_and_is_kept_unless_it_is_beaten(ms, headline):
+    made = measured_from_files("net.yaml", "w.pth")
+    made.cases = [case("b", 10), case("b-as-written", ms, as_written=True)]
+    save(RESULTS, made)
+    assert (headline in ask().stdout, answers()[0]["deploy"]) == (True, None)
+    assert [option["engine"] for option in answers()[0]["best"] if option["baseline"]] == ["b-as-written"]

@@ -326,7 +326,7 @@ def test_accuracy_is_set_against_the_latency_of_the_same_network_and_precision(t
     found = {(one["Engine"], one["Precision"]): one for one in rows(folder, "Scores of net")}
     assert {key: (one["mIoU"], one["Drop from fp32"], one["Median ms"]) for key, one in found.items()} == {
         ("a", "fp32"): ("0.6200", "-", "10.0"),
-        ("b", "fp32"): ("-", "-", "20.0"),
+        ("b", "fp32"): ("-", "-", "-"),
         ("a", "bf16"): ("0.5900", "0.0300", "3.00"),
         ("a", "fp16"): ("0.4000", "0.2200", "-"),
     }

@@ -18,8 +18,10 @@ def evaluate(
         list[str] | None, typer.Option(metavar="PATH", help="Labelled scans: a file, a folder or a glob; repeatable.")
     ] = None,
     weights: options.Weights = None,
+    model: options.Model = None,
     engine: options.Engines = None,
     precision: Annotated[list[str] | None, typer.Option(metavar="P", help=f"{options.PRECISIONS}; repeatable.")] = None,
+    calibrate: options.Calibrate = None,
     boxes: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For detection: a CSV of the true boxes, as scan,class,x,y.")
     ] = None,
@@ -43,7 +45,9 @@ def evaluate(
         workload=name,
         scan=scan,
         weights=weights,
+        model=model,
         engine=engine,
+        calibrate=calibrate,
         precision=precision,
         target=target,
         threads=threads,

@@ -116,14 +116,13 @@ def _with_command(one: Recommendation, records: list[AnyRecord]) -> Recommendati
     from sparsebench.run.deploy_command import NotDeployable, deploy_command
 
     record = next((record for record in records if one.best and record.id == one.best[0].record), None)
-    if not isinstance(record, Record):
+    if not isinstance(record, Record) or any(option.as_written for option in one.best):
         return one
     try:
         command = deploy_command(record, one.best[0].engine)
     except NotDeployable as reason:
         return replace(one, notes=[*one.notes, f"There is no command to deploy it: {reason}."])
-    notes = [f"Deploying it needs {name}, which is not here." for name in command.missing]
-    return replace(one, deploy=command.line, notes=one.notes + notes)
+    return replace(one, deploy=command.line, notes=one.notes + command.notes)
 
 
 def _is_narrower(one: Recommendation, found: list[Recommendation]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from sparsebench.common.records import EngineResult, Host, Part, Stamp, WorkloadFacts
+from sparsebench.common.records import EngineResult, Host, Int8Cost, Part, Stamp, WorkloadFacts
 from sparsebench.results.metrics import MAIN_SCORES, Scores
 
 
@@ -19,6 +19,7 @@ class LabelledScans(Part):
 @dataclass(kw_only=True)
 class EvaluatedCase(EngineResult):
     scores: Scores | None = None  # only of one that is ok
+    int8: Int8Cost | None = None  # on the first scan
     scans: int = 0  # that were scored
     scans_repeated: int = 0  # that ran twice, to the same outputs
     network_s: float = 0  # spent in passes. It is no benchmark: other work went on beside them
@@ -37,7 +38,6 @@ class Evaluation(Stamp):
     task: str  # its kind
     scans: LabelledScans
     precision: str
-    calibration: str | None = None  # a hash of an int8 network's ranges
     threads: int
     case: EvaluatedCase
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from sparsebench.cache.locations import RESULTS
 from sparsebench.results import export, store
-from sparsebench.results.analysis.accuracy import score_drop
+from sparsebench.results.analysis.accuracy import error_against_float64, score_drop
 from sparsebench.results.analysis.results import median_times
 from sparsebench.results.analysis.standings import Ranked, with_ranks
 from sparsebench.results.evaluations import Evaluation
@@ -74,7 +74,8 @@ def evaluation_row(one: Evaluation, others: Sequence[Evaluation]) -> dict[str, o
         "scans_repeated": case.scans_repeated,
         "scans_digest": one.scans.digest,
         "counted": scores and scores.basis,
-        "parity_rel_l2": case.parity and case.parity.rel_l2,
+        "rel_l2": error_against_float64(case),
+        "calibration": one.workload.int8 and one.workload.int8.calibration,
         "network_s": case.network_s,
         "engine_version": case.stack and case.stack.engine_version,
         "target": one.target,

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from sparsebench.cache.digests import digest, file_digest
 from sparsebench.common.errors import InputError
+from sparsebench.common.precisions import INT8
 from sparsebench.common.records import Record
 from sparsebench.config.workload import Workload, load_workload
 from sparsebench.config.yaml_files import is_path
 
-REPEATED = ("--model", "--weights")
+READING = ("--dataset", "--columns", "--dtype", "--topic")
 
 
 class NotDeployable(Exception):
@@ -25,57 +26,87 @@ class NotDeployable(Exception):
 @dataclass(frozen=True)
 class DeployCommand:
     line: str  # quoted for a POSIX shell
-    missing: list[str]  # what it names that is not here, as when the results come from another machine
+    notes: list[str]
+
+
+class _Command:
+    """The one that made a record."""
+
+    def __init__(self, line: str) -> None:
+        self.words = shlex.split(line)
+
+    def values(self, flag: str) -> list[str]:
+        return [value for word, value in itertools.pairwise(self.words) if word == flag]
+
+    def flags(self, *flags: str) -> list[str]:
+        return [word for flag in flags for value in self.values(flag) for word in (flag, value)]
 
 
 def deploy_command(record: Record, engine: str) -> DeployCommand:
+    """Its files may be absent, as when the results come from another machine. Those that are here must fit."""
     if record.workload.training:
         raise NotDeployable("this is a training step")
     if record.sweep:
         raise NotDeployable(f"{record.sweep[0]} was swept; set it in a workload file, and measure that")
-    words = shlex.split(record.command)
-
-    def given(flag: str) -> list[str]:
-        return [value for word, value in itertools.pairwise(words) if word == flag]
-
-    typed, workload = _workload(record, given("--workload"))
-    weights = next(iter(given("--weights")), workload.checkpoint.path if workload else None)
-    missing = [] if workload else [typed]
-    if weights and not Path(weights).expanduser().is_file():
-        missing.append(weights)
-    elif workload or weights:
-        if (weights and file_digest(Path(weights).expanduser())) != record.workload.weights_digest:
-            raise NotDeployable(f"{weights or typed} does not hold the weights that were measured; measure it again")
-    elif record.workload.weights:
-        raise NotDeployable(f"nothing says where {record.workload.weights} is")
+    measured = _Command(record.command)
+    typed, workload = _workload(record, measured)
+    missing = _missing_weights(record, measured, workload) + ([] if workload else [typed])
+    notes = [f"Deploying it needs {name}, which is not here." for name in missing]
 
     command = ["sparsebench", "deploy", f"./{typed}" if typed.startswith("-") else typed]
-    command += ["--engine", next((word for word in words if _engine_file_name(word) == engine), engine)]
-    command += [word for flag in REPEATED for value in given(flag) for word in (flag, value)]
+    if typed not in measured.values("--model"):
+        command += measured.flags("--model")
+    command += ["--engine", next((word for word in measured.words if _engine_file_name(word) == engine), engine)]
+    command += measured.flags("--weights")
     if record.precision != "fp32":
         command += ["--precision", record.precision]
+    if record.precision == INT8:
+        scans = measured.values("--calibrate")
+        if not scans and not (workload and workload.int8.calibrate):
+            scans = measured.values("--scan") or (workload.input.scans if workload else [])
+            if scans:
+                notes.append("Deploying calibrates anew; measure with --calibrate to deploy the very same ranges.")
+            elif record.workload.weights:
+                raise NotDeployable("it was calibrated on simulated frames; measure it with --calibrate PATH")
+        command += [word for scan in scans for word in ("--calibrate", scan)]
+        command += measured.flags(*READING) if scans else []
     if record.threads != 1:
         command += ["--threads", str(record.threads)]
-    command += [word for value in given("--target") for word in ("--target", value)]
-    return DeployCommand(shlex.join([*command, "--output", _package_name(record, engine)]), missing)
+    command += [*measured.flags("--target"), "--output", _package_name(record, engine)]
+    return DeployCommand(shlex.join(command), notes)
 
 
-def _workload(record: Record, typed: list[str]) -> tuple[str, Workload | None]:
+def _workload(record: Record, measured: _Command) -> tuple[str, Workload | None]:
     """As the user named it, and its definition if that is here."""
-    facts = record.workload
+    facts, models = record.workload, measured.values("--model")
+    typed = measured.values("--workload") or models
     for name in [*typed, facts.name]:
         with suppress(InputError):
-            if (workload := load_workload(name)).name != facts.name:
+            workload = load_workload(name).with_model(models[0]) if models else load_workload(name)
+            if workload.name != facts.name:
                 continue
             # A suite that shrinks simulated frames does so by their range.
             voxels = asdict(workload.voxels) | ({"range": facts.voxels.get("range")} if facts.reduced else {})
             if digest(workload.network, voxels) != digest(facts.network, voxels | facts.voxels):
                 raise NotDeployable(f"{name} has changed, or the suite {record.suite} overrides its keys")
             return name, workload
-    named = [name for name in typed if Path(name).stem == facts.name]
-    if not named and not typed:
+    if not typed:
         raise NotDeployable(f"the suite {record.suite} defines {facts.name}; save that entry as a workload file")
-    return next(iter(named), facts.name), None
+    return next((name for name in typed if Path(name).stem == facts.name or len(typed) == 1), facts.name), None
+
+
+def _missing_weights(record: Record, measured: _Command, workload: Workload | None) -> list[str]:
+    paths = measured.values("--weights")
+    if not paths and workload:
+        paths = [workload.checkpoint.path] if workload.checkpoint.path else []
+        if record.workload.weights and not paths:
+            raise NotDeployable(f"{workload.name} no longer names {record.workload.weights}")
+    for path in paths:
+        if not Path(path).expanduser().is_file():
+            return [path]
+        if file_digest(Path(path).expanduser()) != record.workload.weights_digest:
+            raise NotDeployable(f"{path} does not hold the weights that were measured; measure it again")
+    return []
 
 
 def _engine_file_name(word: str) -> str | None:

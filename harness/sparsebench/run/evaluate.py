@@ -14,11 +14,13 @@ from sparsebench.cache.staging import code_digest
 from sparsebench.common import identity, terminal
 from sparsebench.common.errors import EngineFailed, InputError
 from sparsebench.common.frame import Frame
-from sparsebench.common.parity import TOLERANCES, Parity
+from sparsebench.common.parity import TOLERANCES
+from sparsebench.common.precisions import INT8
 from sparsebench.common.records import Host, ParityFacts
 from sparsebench.common.specs import ORACLE
 from sparsebench.config.engine import Engine
 from sparsebench.config.request import Request
+from sparsebench.inputs.held_out import held_out
 from sparsebench.inputs.source import Source, find_source
 from sparsebench.results import store
 from sparsebench.results.evaluations import EvaluatedCase, Evaluation, LabelledScans
@@ -48,6 +50,9 @@ def evaluate(request: Request, boxes: Path | None, positions: list[str]) -> list
     truth = ground_truth(workload, source.samples, boxes, positions)
     if not any(map(truth.read, range(len(truth.samples)))):
         raise InputError(f"none of the {len(source.samples):,} scans has labels; docs/accuracy.md says where they go")
+    if jobs[0].calibration:  # the plan kept it apart from the one frame, and not from all that are scored
+        calibration = held_out(workload, source.model_copy(update={"frames": [truth.samples]}))
+        jobs = [job.model_copy(update={"calibration": calibration}) for job in jobs]
     tables = [f"--boxes={boxes}"] if boxes else [f"--positions={pattern}" for pattern in positions]
     command = request.model_copy(update={"workload": []}).command("evaluate", *request.workload)
     connection = connect(jobs[0].target)
@@ -132,7 +137,13 @@ class _Evaluator:
 
     def _case(self, engine: Engine) -> EvaluatedCase:
         job = self.job
-        case = EvaluatedCase(engine=engine.name, adapter=engine.adapter, own=engine.own, settings=engine.settings)
+        case = EvaluatedCase(
+            engine=engine.name,
+            adapter=engine.adapter,
+            own=engine.own,
+            as_written=engine.as_written,
+            settings=engine.settings,
+        )
         try:
             with connect(job.target).held(exclusive=False):
                 case.stack = ensure_stack(engine, job.target)
@@ -148,9 +159,10 @@ class _Evaluator:
         return case
 
     def _score(self, worker: OpenWorker, case: EvaluatedCase, name: str) -> None:
-        job, ship = self.job, worker.connection.ship
+        """The checks are those of `run`. In int8 the first pass is checked layer by layer, and the last repeats it."""
+        job, connection = self.job, worker.connection
         (frame,), (reference,) = self.prepared.frames.paths, self.prepared.references.paths
-        checks: list[Parity] = []
+        in_int8, checks = job.precision == INT8, []
 
         def check() -> None:
             checked = worker.ask.timed_pass(0)
@@ -158,14 +170,25 @@ class _Evaluator:
             case.parity = ParityFacts.of(checks, TOLERANCES[job.precision])
             case.network_s += checked.ms / 1e3
             if checked.parity.fault:
-                raise EngineFailed("mismatch", f"it differs from the float64 oracle. {checked.parity.detail}")
+                raise EngineFailed("mismatch", f"it differs from the oracle. {checked.parity.detail}")
+            if in_int8:
+                verified = worker.ask.verified()
+                case.int8, case.parity = verified.cost, ParityFacts.of(checks, verified.limits)
 
         worker.load(self.prepared.network)
-        worker.check_layers(Frame.load(frame), job.precision)
-        worker.ask.open_frames([ship(frame)], [ship(reference)], None)
-        check()
-        case.scores = score_scans(worker, self.shared.truth, case, name, 1 if self._may_race else REPEAT_EVERY)
-        check()  # for an engine that goes wrong with use
+        if not in_int8:
+            worker.check_layers(Frame.load(frame), job.precision)
+        with connection.scratch() as folder:
+            verified_folder = connection.name(folder) if in_int8 else None
+            worker.ask.open_frames([connection.ship(frame)], [connection.ship(reference)], None, verified_folder)
+            check()
+            case.scores = score_scans(worker, self.shared.truth, case, name, self._repeat_every(case))
+            check()  # for an engine that goes wrong with use
+
+    def _repeat_every(self, case: EvaluatedCase) -> int | None:
+        if case.int8 and (self.job.target.device == "cuda" or not case.int8.repeatable):
+            return None  # a right engine's sums in another order can tip a rounding, which no tight limit allows
+        return 1 if self._may_race else REPEAT_EVERY
 
     @property
     def _may_race(self) -> bool:

@@ -19,7 +19,9 @@ PROGRESS_S = 10
 MOST_NOTES = 8
 
 
-def score_scans(worker: OpenWorker, truth: GroundTruth, case: EvaluatedCase, name: str, repeat_every: int) -> Scores:
+def score_scans(
+    worker: OpenWorker, truth: GroundTruth, case: EvaluatedCase, name: str, repeat_every: int | None
+) -> Scores:
     """Counts the passes in `case`. Raises EngineFailed where outputs are not finite, or differ when repeated.
 
     While the engine works on one scan, a thread scores the one before and reads the one after, in that order. So two
@@ -48,7 +50,7 @@ def score_scans(worker: OpenWorker, truth: GroundTruth, case: EvaluatedCase, nam
             scan, upcoming = upcoming.result(), thread.submit(read, number + 1)
             if scan is None:
                 continue
-            twice, answer = case.scans % repeat_every == 0, file("answer", number)
+            twice, answer = repeat_every is not None and case.scans % repeat_every == 0, file("answer", number)
             ms, fault = worker.ask.answer(connection.ship(file("frame", number)), connection.name(answer), task, twice)
             if fault:
                 raise EngineFailed("mismatch", f"on {sample.name}, {fault}")

@@ -7,7 +7,7 @@ import json
 from sparsebench.report.console.tables import print_line, print_rows
 from sparsebench.report.content import Cell, Row, cell
 from sparsebench.report.scores import basis, class_rows
-from sparsebench.results.analysis.accuracy import score_drop
+from sparsebench.results.analysis.accuracy import error_against_float64, score_drop
 from sparsebench.results.evaluations import Evaluation
 from sparsebench.results.metrics import TITLES
 from sparsebench.results.tables import evaluation_row
@@ -35,7 +35,7 @@ def _row(one: Evaluation, names: list[str], evaluations: list[Evaluation]) -> Ro
     row |= {TITLES[name]: cell(case.scores.overall[name] if case.scores else None, ".6f") for name in names}
     if len({other.precision for other in evaluations}) > 1:
         row["drop from fp32"] = cell(score_drop(one, evaluations), ".6f")
-    return row | {"rel. L2": cell(case.parity.rel_l2 if case.parity else None, ".1e")}
+    return row | {"rel. L2": cell(error_against_float64(case), ".1e")}
 
 
 def _remarks(evaluations: list[Evaluation], scored: list[Evaluation]) -> list[str]:
@@ -43,6 +43,8 @@ def _remarks(evaluations: list[Evaluation], scored: list[Evaluation]) -> list[st
     for one in evaluations:
         if one.case.status != "ok":
             lines.append(f"{one.case.engine} in {one.precision}: {one.case.status}: {one.case.reason}")
+        if one.workload.int8:
+            lines.append(f"int8 was calibrated on {one.workload.int8.calibration}.")
     if evaluations[0].workload.weights is None:
         lines.append("Weights are seeded and untrained, so these scores say nothing of a model; give --weights.")
     if scored:

@@ -50,11 +50,12 @@ def _answer(one: Recommendation, percentile: int) -> list[str]:
 
 def _headline(one: Recommendation) -> str:
     if one.outcome == "tie":
-        return f"a tie; any of these {len(one.best)} will do"
+        keep = any(option.as_written for option in one.best)
+        return "a tie, so keep your model as written" if keep else f"a tie; any of these {len(one.best)} will do"
     if one.outcome != "choice":
         return one.outcome
     if not one.uncontested:
-        return f"use {_name(one.best[0])}"
+        return f"{'keep' if one.best[0].as_written else 'use'} {_name(one.best[0])}"
     return f"only {_name(one.best[0])} {'fits' if one.excluded else 'was measured'}, so there is nothing to choose from"
 
 

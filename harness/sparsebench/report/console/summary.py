@@ -10,6 +10,7 @@ from sparsebench.report.console.tables import print_line, print_rows
 from sparsebench.report.console.tiled import print_tiled
 from sparsebench.report.content import Row, cell
 from sparsebench.report.formatting import number, workload_name
+from sparsebench.results.analysis.accuracy import error_against_float64
 from sparsebench.results.analysis.caveats import OWN, counted, warnings
 from sparsebench.results.analysis.limits import agreement
 from sparsebench.results.analysis.questions import label, typical_voxels
@@ -52,7 +53,7 @@ def _row(result: Result) -> Row:
         "p90 ms": ranked.p90_ms if ranked else None,
         "maps ms": ranked.kernel_map_ms if ranked else None,
         "peak MB": ranked.case.memory.peak_mb if ranked and ranked.case.memory else None,
-        "rel. L2": cell(case.parity.rel_l2 if case.parity else None, ".1e"),
+        "rel. L2": cell(error_against_float64(case), ".1e"),
         "rank": ranked.rank if ranked else None,
         "speed-up": _speedup(ranked) if ranked else None,
         "task score": _task_score(ranked.case.task) if ranked else None,

@@ -58,7 +58,7 @@ def _timed(study: Study, group: list[Evaluation]) -> dict[str, Ranked]:
     """By evaluation. All are on one machine, input and thread count: the newest of those that cover the most."""
     pairs = [(one, evaluation) for one in study.passed for evaluation in evaluations_of(one, group)]
     pairs.sort(key=lambda pair: recency(pair[0].record))
-    alike = grouped(pairs, lambda pair: question(pair[0].record, "precision", "calibration"))
+    alike = grouped(pairs, lambda pair: question(pair[0].record, "precision"))
     found = [{evaluation.id: one for one, evaluation in same} for same in alike]
     return max(reversed(found), key=len, default={})
 
@@ -74,6 +74,7 @@ def _rows(study: Study, group: list[Evaluation], timed: dict[str, Ranked]) -> It
             "Status": Cell(case.status.replace("_", " "), tone="good" if case.status == "ok" else "bad"),
             **{TITLES.get(name, name): cell(score, ".4f") for name, score in overall.items()},
             "Drop from fp32": cell(score_drop(one, study.evaluations), ".4f") if one.precision != "fp32" else None,
-            "Median ms": timed[one.id].latency_ms.estimate if one.id in timed else None,
+            "Median ms": timed[one.id].latency_ms.estimate if one.id in timed and case.scores else None,
+            "Calibrated on": one.workload.int8.calibration if one.workload.int8 else None,
             "Why": case.reason,
         }

@@ -6,13 +6,14 @@ import json
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from sparsebench.common.records import EngineResult, WorkloadFacts
+from sparsebench.common.records import Case, EngineResult, Record, WorkloadFacts
 from sparsebench.results.analysis.newest import newest_of_each, oldest_first, recency
 from sparsebench.results.analysis.results import FrameResult
-from sparsebench.results.evaluations import Evaluation
+from sparsebench.results.evaluations import EvaluatedCase, Evaluation
 from sparsebench.results.metrics import MAIN_SCORES
 
 FULL_PRECISION = "fp32"
+NOT_OF_THE_NETWORK = ("title", "weights", "reduced", "int8")  # `weights` is only a file's name
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,25 @@ class Accuracy:
 
 def network(workload: WorkloadFacts) -> Hashable:
     """Its name, code, options, voxels and weights."""
-    facts = {key: value for key, value in vars(workload).items() if key not in ("title", "weights", "reduced")}
+    facts = {key: value for key, value in vars(workload).items() if key not in NOT_OF_THE_NETWORK}
     return json.dumps(facts, sort_keys=True)
 
 
 def subject(evaluation: Evaluation) -> Hashable:
     """Scores can be compared only within one."""
     return network(evaluation.workload), evaluation.scans.digest
+
+
+def _arithmetic(record: Record | Evaluation) -> Hashable:
+    int8 = record.workload.int8
+    return record.target, record.precision, int8 and int8.digest
+
+
+def error_against_float64(case: EngineResult) -> float | None:
+    """Relative L2. In int8, parity is with exact integer arithmetic, and says nothing of this."""
+    if isinstance(case, Case | EvaluatedCase) and case.int8:
+        return case.int8.rel_l2
+    return case.parity.rel_l2 if case.parity else None
 
 
 def _engine(case: EngineResult) -> Hashable:
@@ -44,7 +57,7 @@ def standing(evaluations: Iterable[Evaluation]) -> list[Evaluation]:
 
     def asked(one: Evaluation) -> Hashable:
         absent = one.case.status == "unavailable"
-        return subject(one), one.target, one.precision, one.calibration, one.threads, _engine(one.case), absent
+        return subject(one), _arithmetic(one), one.threads, _engine(one.case), absent
 
     return newest_of_each(evaluations, asked)
 
@@ -69,7 +82,7 @@ def evaluations_of(result: FrameResult, evaluations: Iterable[Evaluation]) -> li
     return [
         one
         for one in evaluations
-        if (one.target, one.precision, _engine(one.case)) == (record.target, record.precision, _engine(result.case))
+        if (_arithmetic(one), _engine(one.case)) == (_arithmetic(record), _engine(result.case))
         and network(one.workload) == network(record.workload)
     ]
 

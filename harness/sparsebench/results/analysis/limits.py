@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sparsebench.results.analysis import stats
-from sparsebench.results.analysis.accuracy import accuracy_of, wrong_in
+from sparsebench.results.analysis.accuracy import accuracy_of, error_against_float64, wrong_in
 from sparsebench.results.analysis.caveats import counted
 from sparsebench.results.analysis.results import FrameResult, Result, TiledResult, latencies
 from sparsebench.results.evaluations import Evaluation
@@ -75,7 +75,7 @@ def objections(result: Result, limits: Limits, evaluations: Sequence[Evaluation]
         found += _beyond("agreement with an untiled pass", result.case.agreement, limits.min_agreement, least=True)
     memory = "device memory" if result.record.host.hardware.device else "the whole process"
     found += _beyond(memory, result.footprint_mb, limits.max_memory_mb, " MB")
-    found += _beyond("the relative L2 error", case.parity.rel_l2 if case.parity else None, limits.max_rel_l2)
+    found += _beyond("the relative L2 error", error_against_float64(case), limits.max_rel_l2)
     return found
 
 
@@ -99,6 +99,8 @@ def _against_scores(result: FrameResult, limits: Limits, evaluations: Sequence[E
     if score and score.drop is not None:
         what, drop = f"the drop in {TITLES[score.name]} on {counted(score.scans, 'labelled scan')}", score.drop
     unknown = "was not measured; `sparsebench evaluate` does that"
+    if result.record.workload.int8:
+        unknown += " with the same --calibrate"
     yield from _beyond(what, drop, limits.max_score_drop, unknown=f"{unknown}, given this precision and fp32")
     what, value = (TITLES[score.name], score.value) if score else ("the task's score", None)
     yield from _beyond(what, value, limits.min_score, least=True, unknown=unknown)

@@ -12,7 +12,7 @@ from sparsebench.common.precisions import PRECISIONS
 from sparsebench.common.records import Case, Record
 from sparsebench.common.schedule import DRIFT, Thresholds
 from sparsebench.results.analysis import caveats, stats
-from sparsebench.results.analysis.accuracy import Accuracy, accuracy_of, standing
+from sparsebench.results.analysis.accuracy import Accuracy, accuracy_of, error_against_float64, standing
 from sparsebench.results.analysis.attribution import of_the_newest_network
 from sparsebench.results.analysis.limits import Limits, Objection, frame_times, frames_per_second, objections
 from sparsebench.results.analysis.newest import current, newest_results
@@ -38,6 +38,7 @@ MEASURED = "Measured in PyTorch eager mode, and not with TensorRT."
 class Option:
     engine: str
     own: bool  # this project's own engine
+    as_written: bool  # the user's model on its real engine
     version: str | None
     precision: str
     settings: dict[str, object]
@@ -263,11 +264,12 @@ def _option(
     option = Option(
         engine=one.case.engine,
         own=one.case.own,
+        as_written=one.case.as_written,
         version=one.version,
         precision=one.record.precision,
         settings=one.case.settings,
         memory_mb=one.footprint_mb,
-        rel_l2=one.case.parity.rel_l2 if one.case.parity else None,
+        rel_l2=error_against_float64(one.case),
         time_ratio=_time_ratio(one, first),
         run=one.record.run,
         record=one.record.id,

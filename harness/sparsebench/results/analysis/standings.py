@@ -54,7 +54,7 @@ def usual_baseline(cases: Sequence[AnyCase]) -> AnyCase:
     engines = [case for case in cases if not is_oracle(case)]
     if len(engines) == 1 and engines[0].own:
         return next(filter(is_oracle, cases), engines[0])
-    return min(engines or cases, key=lambda case: (not getattr(case, "as_written", False), case.own))
+    return min(engines or cases, key=lambda case: (not case.as_written, case.own))
 
 
 def baseline_of(record: AnyRecord, asked: str | None = None) -> str | None:
