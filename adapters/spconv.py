@@ -31,6 +31,7 @@ class Spconv(ComposingAdapter):
         "large_kernel_fast_algo": "with it, spconv tunes each large kernel again in every timed pass",
     }
     precisions: ClassVar = {"cpu": ("fp32",), "cuda": ("fp32", "tf32", "fp16")}
+    why_not_int8: ClassVar = {"cuda": "spconv has int8 kernels for CUDA, but sparsebench's adapter does not use them"}
     most_threads: ClassVar = {"cpu": 1}  # its CPU wheels share pointers between threads as they scatter
     trains_on: ClassVar[tuple[str, ...]] = ("cuda",)
     why_not_training: ClassVar = "spconv's backward pass asks for a CUDA stream, even in its CPU build"

@@ -23,6 +23,7 @@ class SpconvTriton(Spconv):
     most_taps: ClassVar = {"MaskSplitImplicitGemm": 32}
     refused: ClassVar = {}
     precisions: ClassVar = {"cuda": ("fp32", "tf32", "fp16")}
+    why_not_int8: ClassVar = {}
     defaults: ClassVar = {"algorithm": None, "fp32_accum": True, "large_kernel_fast_algo": False}
 
     def __init__(self, device: torch.device, precision: str, settings: dict[str, Any]) -> None:

@@ -77,7 +77,7 @@ def errors(spec: NetworkSpec, frame: Frame, precision: str, exact: dict[str, np.
         return passes[-1]
 
     network.run = run_and_keep
-    found = diagnosis.findings(network, spec, network.upload(frame), CPU)
+    found = diagnosis.checked_on(network, spec, network.upload(frame), CPU).findings
     alone = verdict(found)
     yield not alone.layer, f"layers alone: {f'{alone.layer}: {alone.parity.detail}' if alone.layer else largest(found)}"
     for outputs in passes:

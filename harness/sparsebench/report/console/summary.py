@@ -87,7 +87,19 @@ def _notes(record: Record) -> list[str]:
         if capped:
             facts.append(f"{capped:,} voxels beyond the cap")
         facts += record.input.notes
-    return [f"{_name(record)}: {line}" for line in ("; ".join(facts), *warnings(record))]
+    return [f"{_name(record)}: {line}" for line in ("; ".join(facts), *_int8_notes(record), *warnings(record))]
+
+
+def _int8_notes(record: Record) -> list[str]:
+    facts, notes = record.workload.int8, []
+    for case in record.cases:
+        if facts and case.int8 and case.status == "ok":
+            agreed = [f", {name.replace('_', ' ')} {x:.2%}" for name, x in case.task.items() if "agreement" in name]
+            notes.append(f"on {case.engine} it costs a relative L2 of {case.int8.rel_l2:.1e}{''.join(agreed)}")
+    if facts and notes:
+        layers = f"{len(facts.layers)} of {len(facts.layers) + len(facts.wide)} convolutions"
+        notes.insert(0, f"{layers} are in int8, calibrated on {facts.calibration}")
+    return notes
 
 
 def _remarks(rows: list[FrameResult]) -> list[str]:

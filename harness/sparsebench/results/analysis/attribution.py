@@ -32,6 +32,8 @@ def network_change(old: AnyRecord, new: AnyRecord) -> str | None:
     for key, value in before.voxels.items():
         if after.voxels.get(key, value) != value:
             return f"the network's voxels.{key} ({value} and {after.voxels[key]})"
+    if before.int8 and after.int8 and before.int8.layers != after.int8.layers:
+        return f"the layers that are in int8 ({len(before.int8.layers)} and {len(after.int8.layers)})"
     if before.parameters != after.parameters:
         return f"the network's parameter count ({before.parameters:,} and {after.parameters:,})"
     return "the network's layers" if old.layers != new.layers else None

@@ -66,6 +66,12 @@ def disturbances(record: AnyRecord) -> list[str]:
         found.append(f"The device was throttled under {listed(throttled)} ({', '.join(reasons)}).")
     if any(case.contended for case in record.cases):
         found.append("Something else was using the device, so these timings may be too slow.")
+    if loose := [
+        case.engine for case in record.cases if case.status == "ok" and case.int8 and not case.int8.repeatable
+    ]:
+        found.append(
+            f"The passes of {listed(loose)} vary, so most were checked only to a multiple of int8's own error."
+        )
     for case in record.cases:
         found += [f"The {name} probe failed on {case.engine} ({why})." for name, why in case.failed_probes.items()]
     return found

@@ -18,6 +18,7 @@ from sparsebench.common.frame import Frame, thinned
 from sparsebench.common.records import Memory
 from sparsebench.common.requests import MemoryProbe
 from sparsebench.worker.clocks import now_ms
+from sparsebench.worker.layers import units
 from sparsebench.worker.model.network import Network
 
 MB = 1e6
@@ -118,6 +119,7 @@ def measure(
         network.run(uploaded)
         peaks.append(meter.peak() - loaded)
     weights = (network.parameters + network.encoder_parameters) * torch.finfo(network.adapter.dtype).bits / 8
+    weights -= 3 * sum(unit.int8.weight.numel() for unit in units(network.backbone) if unit.int8)  # a byte each
     memory = Memory(peak_mb=max(statistics.median(peaks), 0) / MB, weights_mb=weights / MB, process_mb=system.peak_mb())
     meter.complete(memory)
     if insist or affordable >= FEWEST_GROWTH_FRAMES:
