@@ -181,7 +181,15 @@ def test_a_models_requirements_are_installed_for_every_engine(mine, tmp_path):
 
 @pytest.mark.slow
 def test_a_pack_carries_the_models_code(mine, tmp_path):
-    mine.cli("pack", "brief", "--target=cpu", "--workload=mine", "--engine=spconv", "--frames=1", f"--output={tmp_path / 'pack'}")
+    mine.cli(
+        "pack",
+        "brief",
+        "--target=cpu",
+        "--workload=mine",
+        "--engine=spconv",
+        "--frames=1",
+        f"--output={tmp_path / 'pack'}",
+    )
     for folder in ("code", "shared code", "config"):
         (mine.path / folder).rename(mine.path / f"{folder} gone")
     cpu = load_target("cpu")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from sparsebench.cache.digests import digest
 from sparsebench.cache.staging import backbone_digest, code_digest, plugin_digest
@@ -81,7 +81,7 @@ class Job(Strict):
 
     def request(self) -> str:
         """A hash of what was asked, whatever the code and the engines' versions and settings."""
-        files = {"input": {"scans", "poses", "positions"}, "checkpoint": {"path"}, "int8": True}
+        files: dict[str, Any] = {"input": {"scans", "poses", "positions"}, "checkpoint": {"path"}, "int8": True}
         asked = self.weights_digest, self.precision, self.threads, self.sweep, [one.name for one in self.engines]
         workload = self.workload.model_dump(exclude={**files, "model": True, "sources": True})
         return digest(workload, self.workload.definition, asked, self.subject())

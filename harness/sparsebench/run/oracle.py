@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sparsebench.cache import entries
 from sparsebench.cache.digests import digest, file_digest
+from sparsebench.cache.locations import cache_dir
 from sparsebench.cache.staging import WORKER_SIDE, backbone_digest, code_digest, plugin_digest
 from sparsebench.common import channel, terminal
 from sparsebench.common.calibration import Calibration
@@ -138,6 +139,7 @@ def network_spec(workload: Workload, weights_digest: str | None, from_points: bo
         folder = entries.ensure("weights", key, partial(oracle.convert, weights_digest), oracle.is_current)
     if model is not None:
         read = [Path(name).expanduser() for name in json.loads((folder / IMPORTS).read_bytes())]
+        read = [path for path in read if not path.is_relative_to(cache_dir())]  # as its requirements are
         model = replace(model, files=[str(path) for path in read if any(map(path.is_relative_to, model.homes))])
     return replace(network, weights=str(folder / ARRAYS), model=model)
 

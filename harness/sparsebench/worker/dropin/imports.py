@@ -33,7 +33,8 @@ class Imports:
         self._modules: dict[str, ModuleType] = {}
         self._files: dict[str, int | None] = {}
         self._engines = _Swap(LOOK_ALIKES if stand_in else ())
-        self._own = _Swap(_names_in(spec.folders))
+        self._folders = [str(Path(folder).absolute()) for folder in spec.folders]  # the directory will change
+        self._own = _Swap(_names_in(self._folders))
         if stand_in:
             self._own.roots |= _importers(LOOK_ALIKES, sys.modules)
 
@@ -41,7 +42,7 @@ class Imports:
     def active(self) -> Iterator[None]:
         with ONE_AT_A_TIME:
             path = sys.path[:]
-            sys.path[:] = [*self.spec.folders, *path, *self.spec.packages]
+            sys.path[:] = [*self._folders, *path, *self.spec.packages]
             self._own.flip()
             self._flip_engines()
             try:

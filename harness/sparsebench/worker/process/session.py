@@ -250,13 +250,14 @@ class Session:
     ) -> str | None:
         with self._imports.noting_data(network):
             backbone = build_backbone(network)
+        if source is None:
+            assert isinstance(backbone, Model)
+            save_arrays(Path(output), model_weights(backbone, None))
+            return backbone.engine
         try:
-            weights = (
-                checkpoint.convert(backbone, Path(source), prefix, layout) if source else model_weights(backbone, None)
-            )
+            save_arrays(Path(output), checkpoint.convert(backbone, Path(source), prefix, layout))
         except InputError as error:
-            raise InputError(f"{source}: {error}" if source else str(error)) from None
-        save_arrays(Path(output), weights)
+            raise InputError(f"{source}: {error}") from None
         return backbone.engine if isinstance(backbone, Model) else None
 
     def conformance_cases(self) -> list[str]:
