@@ -17,8 +17,6 @@ OWN_NAMES = {
     OLD: {"cmaps", "kmaps"},
     NEW: {"_caches", "conv_config", "generative", "set_conv_mode", "set_kmap_mode", "spatial_range", "tensor_cache"},
 }
-COORDINATES = {"C", "coords"}
-SPATIAL_COLUMNS = {(None, 3): OLD, (0, 3): OLD, (1, None): NEW, (1, 4): NEW}
 
 
 class Dataflow(Enum):
@@ -67,16 +65,20 @@ class Release:
             FOD_fusion=True,
         )
         self.global_config: dict[str, Any] | None = None
-        self._signs: dict[str, set[str]] = {}  # by file
+        self._signs: dict[str, set[str]] = {}  # by where they were seen
 
     def find(self) -> str | None:
-        """As the workload says; or else the one release whose signs are in the files that the model has imported."""
+        """As the workload says; or else by the names in the model's imported files, if all are one release's."""
         if self.known is None:
             for file in set(self._files()) - set(self._signs):
                 self._signs[file] = _signs_in(Path(file).read_bytes())
             signs = set().union(*self._signs.values())
             self.known = signs.pop() if len(signs) == 1 else None
         return self.known
+
+    def shown(self, number: str) -> None:
+        """The running model has done something that makes sense only in this release."""
+        self._signs[f"as it ran {number}"] = {number}
 
     def needed_for(self, what: str) -> str:
         found = self.find()
@@ -124,18 +126,15 @@ def _signs_in(source: bytes) -> set[str]:
 
 
 def _signs_of(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Call) and _name(node.func) == "Conv3d" and "sp" in _name(_owner(node.func)):
+    if isinstance(node, ast.Call) and (_name(_owner(node.func)), _name(node.func)) == ("spnn", "Conv3d"):
         yield from (NEW for keyword in node.keywords if keyword.arg == "padding")
     elif isinstance(node, (ast.Attribute, ast.keyword, ast.alias)):
         if _name(_owner(node)) != "_caches":  # 2.1 keeps its cmaps and kmaps there
             yield from (number for number, names in OWN_NAMES.items() if _name(node) in names)
         if _name(node) == "__version__" and _name(_owner(node)) == PACKAGE:
             yield NEW  # which is what it is told
-    elif isinstance(node, ast.Subscript) and isinstance(node.value, ast.Attribute) and node.value.attr in COORDINATES:
-        axes = getattr(node.slice, "elts", None) or getattr(node.slice, "dims", [])  # the second in Python 3.8
-        if len(axes) == 2 and isinstance(axes[1], ast.Slice):
-            ends = tuple(end and getattr(end, "value", "unknown") for end in (axes[1].lower, axes[1].upper))
-            yield from (number for columns, number in SPATIAL_COLUMNS.items() if columns == ends)
+    elif isinstance(node, ast.ImportFrom) and node.module == PACKAGE:
+        yield from (OLD for alias in node.names if alias.name == "PointTensor")  # 2.1 has it in torchsparse.tensor
 
 
 def _owner(node: ast.AST) -> ast.AST | None:

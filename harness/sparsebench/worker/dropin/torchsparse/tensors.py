@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Callable, NoReturn, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import torch
 
 from sparsebench.common.errors import InputError
 from sparsebench.worker.dropin.api import NotCovered
 from sparsebench.worker.dropin.bridges import rows_of
+from sparsebench.worker.dropin.casting import mapped
 from sparsebench.worker.dropin.features import plain
 from sparsebench.worker.dropin.fused import version
 from sparsebench.worker.dropin.layers import Sparse
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 BATCH_LAST, BATCH_FIRST = [1, 2, 3, 0], [3, 0, 1, 2]
 COLUMNS = "the columns and units of coordinates"
+AFTER_THE_BATCH = (slice(1, None), slice(1, 4))  # in 1.4 these columns would be y, z and the batch index
+OPERATORS = "add radd sub rsub mul rmul truediv floordiv mod neg eq ne lt le gt ge setitem"
 
 
 def make_ntuple(x: Any, ndim: int) -> tuple[int, ...]:
@@ -102,7 +105,7 @@ def _cells(coords: torch.Tensor, stride: tuple[int, ...]) -> torch.Tensor:
 
 
 class Unread:
-    """The coordinates while the release is unknown: they can be counted, and handed to a new tensor."""
+    """The coordinates while the release is unknown: they can be counted, or handed to a new tensor."""
 
     dtype = torch.int32
 
@@ -118,13 +121,29 @@ class Unread:
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
-    def _read(*args: Any, **kwargs: Any) -> NoReturn:
-        release().needed_for(COLUMNS)
-        raise NotCovered(f"reading {PACKAGE} coordinates from before the import that showed the release")
+    def read(self) -> torch.Tensor:
+        return self.sites.coords()
 
-    __getattr__ = __getitem__ = __setitem__ = __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __neg__ = _read
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __floordiv__ = __mod__ = _read
-    __torch_function__ = classmethod(_read)
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        if isinstance(index, tuple) and isinstance(index[-1], slice) and index[-1] in AFTER_THE_BATCH:
+            release().shown(NEW)
+        return self.read()[index]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.read(), name)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        args, kwargs = mapped(lambda one: one.read() if isinstance(one, cls) else one, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    return lambda self, *args: getattr(self.read(), name)(*args)
+
+
+for _operator in OPERATORS.split():
+    setattr(Unread, f"__{_operator}__", _forwarded(f"__{_operator}__"))
 
 
 class SparseTensor(Sparse):
