@@ -24,6 +24,54 @@ from support.paths import SCANS, needs_scans
 GRID = {"size": 0.05, "range": [-1, -0.9, -0.8, 1.05, 0.95, 0.85], "features": ["x", "y", "z", "one"]}
 NO_GRID = {"size": 0.05, "features": ["x", "y", "z", "one"]}
 
+MODELS = {
+    "spconv": """
+import spconv.pytorch as spconv
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = spconv.SparseSequential(spconv.SubMConv3d(4, 16, 3), nn.BatchNorm1d(16), nn.ReLU())
+        self.down = spconv.SparseConv3d(16, 32, 3, 2, 1, indice_key="down")
+        self.up = spconv.SparseInverseConv3d(32, 16, 3, indice_key="down")
+        self.last = spconv.SparseConv3d(16, 32, 3, 2)
+
+    def forward(self, x):
+        x = self.stem(spconv.SparseConvTensor(x.features, x.indices[:, [0, 3, 2, 1]], x.spatial_shape[::-1], 1))
+        y = self.up(self.down(x))
+        y = self.last(y.replace_feature((y.features + x.features).relu()))
+        return y.replace_feature(y.features[:, :]).dense()
+""",
+    "minkowski": """
+import MinkowskiEngine as ME
+from MinkowskiEngine.modules.resnet_block import BasicBlock
+from torch import nn
+
+def Net():
+    return nn.Sequential(
+        ME.MinkowskiConvolution(4, 16, 3, dimension=3), ME.MinkowskiBatchNorm(16), ME.MinkowskiReLU(),
+        ME.MinkowskiConvolution(16, 16, 2, stride=2, dimension=3), BasicBlock(16, 16, dimension=3),
+        ME.MinkowskiConvolutionTranspose(16, 16, 2, stride=2, dimension=3), ME.MinkowskiLinear(16, 5),
+    )
+""",
+    "torchsparse": """
+import torchsparse.nn as spnn
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(spnn.Conv3d(4, 16, 3), spnn.BatchNorm(16), spnn.ReLU(True))
+        self.down, self.middle = spnn.Conv3d(16, 32, 2, stride=2), spnn.Conv3d(32, 32, 3)
+        self.up = spnn.Conv3d(32, 16, 2, stride=2, transposed=True)
+
+    def forward(self, x):
+        x = self.stem(x)
+        return (self.up(self.middle(self.down(x))) + x).F
+""",
+}
+
 
 @pytest.fixture(scope="module")
 def oracles():
@@ -204,6 +252,36 @@ def test_int8_has_one_precision_and_one_range_for_each_tensor(deploy):
     assert first["weight_dynamic_ranges"] == np.abs(onnx.numpy_helper.to_array(weight)).max((1, 2, 3, 4)).tolist()
     assert board.error("fp16") < 2e-3 < board.error("int8") < 0.06
     assert "bev: ok" in board.infer(int8=True).check() and "bev: ok" in board.infer().check("--fp16")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("api", "voxels", "convolutions", "told"),
+    [
+        ("spconv", GRID, 4, "indices in zyx order"),
+        ("minkowski", NO_GRID, 5, "goes on, from a linear layer"),
+        ("torchsparse", NO_GRID, 4, "out (sparse"),
+    ],
+)
+def test_a_users_model_in_each_api(deploy, here, api, voxels, convolutions, told):
+    board = deploy(f"{here.write(f'net_{api}.py', MODELS[api])}:Net", voxels, "int8")
+    assert board.operators.count("SparseConvolution") == convolutions and told in board.told
+    assert ("ScatterDense" in board.operators) == (api == "spconv")
+    assert board.error("fp16") < 2e-3 < board.error("int8") < 0.06
+    assert ": ok" in board.infer(int8=True).check()
+
+
+def test_code_before_a_models_first_layer_is_not_left_out(deploy, here):
+    model = here.write("scaled.py", MODELS["spconv"].replace("Tensor(x.features,", "Tensor(x.features.tanh(),"))
+    with pytest.raises(InputError, match=r"stem.0 reads the result of torch's tanh \(scaled.py, line 14\)"):
+        deploy(f"{model}:Net")
+
+
+@pytest.mark.slow
+def test_a_dense_output_whose_grid_follows_the_frame_is_refused(deploy, here):
+    model = here.write("sized.py", MODELS["spconv"].replace("x.spatial_shape[::-1]", "[len(x.indices) // 40 + 50] * 3"))
+    with pytest.raises(InputError, match="the shape of its output out changes from one frame to another"):
+        deploy(f"{model}:Net")
 
 
 def test_the_check_says_how_far_off_an_output_is_and_where(deploy):

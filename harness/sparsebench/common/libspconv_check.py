@@ -106,7 +106,7 @@ def _of_rows(rows: np.ndarray, expected: np.ndarray, indices: np.ndarray | None,
     errors, sizes = (np.einsum("nc,nc->n", one, one, dtype=np.float64) for one in (gaps, expected))
     # A short row is judged against the typical occupied one, or rounding beside a ReLU's zero would fail it.
     total = float(sizes.sum()) or 1.0
-    by_row = np.sqrt(errors / sizes.clip(min=total / max(1, np.count_nonzero(sizes))))
+    by_row = np.sqrt(errors / sizes.clip(min=total / max(1, int(np.count_nonzero(sizes)))))
     rel_l2, row = math.sqrt(errors.sum() / total), int(by_row.argmax())
     channel = int(np.abs(gaps[row]).argmax())
     words = (

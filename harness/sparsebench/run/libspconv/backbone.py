@@ -20,7 +20,7 @@ from sparsebench.run.libspconv.example import Example, example_of, proven
 from sparsebench.run.libspconv.grid import Grid, grid_for
 from sparsebench.run.libspconv.onnx_model import onnx_model, output_bounds
 from sparsebench.run.libspconv.ranges import ranges_of
-from sparsebench.run.libspconv.tracing import input_axes, traced
+from sparsebench.run.libspconv.tracing import Trace, input_axes, traced
 from sparsebench.run.oracle import network_spec
 from sparsebench.run.plan import weights_digest
 
@@ -55,18 +55,16 @@ def exported(workload: Workload, precision: str) -> Exported:
     except InputError as error:
         raise InputError(f"{workload.name} cannot be written for libspconv: {error}") from None
     axes = input_axes(trace, frame, workload.voxels.axes)
-    notes = [*_about_inputs(graph, grid, frame, axes), *_about_outputs(graph), *cautions(graph, trace.nodes, grid)]
+    notes = [*_about_inputs(trace, grid, frame, axes), *_about_outputs(graph), *cautions(graph, trace.nodes, grid)]
     if workload.checkpoint.path is None:
         notes.append("without --weights the network is untrained, unless its own code loads some")
     if calibration and workload.input.scans and not workload.int8.calibrate:
         notes.append("int8 was calibrated on --scan, which flatters its error here; --calibrate takes other scans")
-    scan = source.samples[0].name
-    return Exported(
-        workload, precision, model, example, scan, axes, grid, calibration and calibration.source, errors, notes
-    )
+    scan, calibrated_on = source.samples[0].name, calibration.source if calibration else None
+    return Exported(workload, precision, model, example, scan, axes, grid, calibrated_on, errors, notes)
 
 
-def _about_inputs(graph: Graph, grid: Grid, frame: Frame, axes: str | None) -> list[str]:
+def _about_inputs(trace: Trace, grid: Grid, frame: Frame, axes: str | None) -> list[str]:
     notes = []
     if frame.per_point:
         notes.append("the graph starts after the network's point encoder: its input is that encoder's output")
@@ -74,7 +72,9 @@ def _about_inputs(graph: Graph, grid: Grid, frame: Frame, axes: str | None) -> l
         notes.append("the network's own code renumbers the sites before its first layer: do the same to the indices")
     if len(grid.block) < 3:
         notes.append(f"this {len(grid.block)}D network runs in a 3D grid that is one cell high: put 0 before its cells")
-    if graph.sites[0].shape is None:
+    if not trace.fixed_grid:
+        notes.append("the network's own code sizes the grid for each frame: give libspconv its grid in the same way")
+    if trace.graph.sites[0].shape is None:
         notes.append(
             f"the network has no grid. On each axis, subtract a multiple of {grid.block} from the cells so that none "
             f"is negative, and give a grid whose size is such a multiple too. The example had {grid.origin} subtracted"

@@ -60,7 +60,7 @@ def summary(backbone: Exported, folder: Path) -> list[str]:
     if backbone.calibration:
         lines.append(f"Calibrated on {backbone.calibration}.")
     lines += [
-        f"The example is {backbone.scan}: {sites:,} sites, {features} features{columns}.",
+        f"The example beside it is {backbone.scan}: {sites:,} sites, {features} features{columns}.",
         "Relative L2 error against the oracle, in onnx's reference evaluator (libspconv itself has not run this file):",
     ]
     for number, output in enumerate(example.outputs):

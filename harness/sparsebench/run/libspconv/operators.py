@@ -112,14 +112,15 @@ class SparseConvolution(OpRun):
         if len(target.indices) > attributes["output_bound"]:
             raise ValueError(f"{self.onnx_node.name} has more sites than its output_bound")
         features, step = x.read(attributes["precision"], attributes.get("input_dynamic_range", 0.0))
+        multipliers = np.full(len(weight), step, np.float32)
         taps = weight.astype(np.float32).reshape(len(weight), -1, weight.shape[-1]).transpose(1, 2, 0)
         if x.precision == "int8":
             ranges = np.array(attributes["weight_dynamic_ranges"], np.float32)
-            taps, step = _integers(taps, ranges), step * ranges / LARGEST_INT8
+            taps, multipliers = _integers(taps, ranges), multipliers * ranges / LARGEST_INT8
         sums = np.zeros((len(target.indices), len(weight)), np.float32)
         for tap, (reads, writes) in zip(np.ascontiguousarray(taps), pairs, strict=True):
             sums[writes] += features[reads] @ tap
-        values = sums * np.float32(step) + bias
+        values = sums * multipliers + bias
         if attributes["activation"] == "ReLU":
             values = np.maximum(values, 0)
         return (x.written(values, target, attributes["output_precision"]),)

@@ -32,7 +32,8 @@ def ranges_of(graph: Graph, nodes: Nodes, calibration: Calibration) -> Ranges:
             wide.add(number)
         if node.step.operation == "relu" or (node.step.window and node.step.name not in calibration.layers):
             wide.update(node.step.inputs)
-    int8, largest = set(), {}
+    int8: set[int] = set()
+    largest: dict[int, float] = {}
     for group in _sharing_a_range(nodes):
         largest |= dict.fromkeys(group, max(SMALLEST_RANGE, *(own[tensor] for tensor in group)))
         if not group & wide:

@@ -24,6 +24,7 @@ class Trace:
     graph: Graph
     arrays: dict[str, np.ndarray]
     nodes: Nodes
+    fixed_grid: bool = True  # or the network's own code sizes it for each frame
 
 
 def traced(workload: Workload, network: NetworkSpec, frame: Frame) -> Trace:
@@ -40,7 +41,10 @@ def traced(workload: Workload, network: NetworkSpec, frame: Frame) -> Trace:
     for ours, other in itertools.zip_longest(whole.nodes.values(), first.nodes.values()):
         if ours is None or other is None or not ours.same_as(other):
             raise InputError(f"what it computes at {(ours or other).step.name} changes from one frame to another")
-    return whole
+    for output, again in itertools.zip_longest(whole.graph.outputs, first.graph.outputs):
+        if output != again:
+            raise InputError(f"the shape of its output {(output or again).name} changes from one frame to another")
+    return replace(whole, fixed_grid=whole.graph.sites[0].shape == first.graph.sites[0].shape)
 
 
 def _trace(worker: OpenWorker, network: NetworkSpec, frame: Frame) -> Trace:

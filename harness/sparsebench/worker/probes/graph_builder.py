@@ -7,10 +7,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from sparsebench.common.errors import InputError
 from sparsebench.common.graph import Dense, Graph, Operation, Output, Sites, Step, Window
 from sparsebench.worker.geometry import Layer, Level
 from sparsebench.worker.probes.origins import Traced
+
+
+class Inexpressible(Exception):
+    """The graph cannot hold a layer. It is no InputError, which would be taken for a fault of the network's code."""
 
 
 class GraphBuilder:
@@ -63,7 +66,7 @@ class GraphBuilder:
             self.sites.append(Sites("input", len(coords), _shape_of(level)))
             self.coords.append(coords.long().clone())
         if not self.lies_on(x, coords) or self.sites[self.steps[x.step].sites].shape != _shape_of(level):
-            raise InputError(
+            raise Inexpressible(
                 f"{name} reads the features of {self.steps[x.step].name} on sites or a grid that the network's own "
                 "code has changed"
             )
@@ -81,12 +84,12 @@ class GraphBuilder:
         elif self.sites[sites].window == window:
             operation, sites = "inverse", self.sites[sites].parent
         else:
-            raise InputError(
+            raise Inexpressible(
                 f"{layer.name} ({geometry}) does not run {self.sites[sites].layer}, which made its sites, backwards "
                 "with the same kernel, stride and padding"
             )
         if not torch.equal(self.coords[sites], coords.long()):
-            raise InputError(f"{layer.name} outputs sites that the network's own code has chosen")
+            raise Inexpressible(f"{layer.name} outputs sites that the network's own code has chosen")
         step = Step(operation, layer.name, [x.step], sites, len(layer.weight), window)
         return self._add(step, layer.weight, layer.bias)
 

@@ -25,7 +25,7 @@ from sparsebench.worker.geometry import Geometry, Layer, Level, Pooling
 from sparsebench.worker.layers import SparseConv, units
 from sparsebench.worker.model.network import start_oracle
 from sparsebench.worker.model.training import bound
-from sparsebench.worker.probes.graph_builder import GraphBuilder
+from sparsebench.worker.probes.graph_builder import GraphBuilder, Inexpressible
 from sparsebench.worker.probes.graph_operations import as_scatter, as_step
 from sparsebench.worker.probes.origins import Origin, Origins, Traced, Untraced, in_words
 from sparsebench.worker.tensor import Outputs, SparseTensor
@@ -43,8 +43,14 @@ def trace(spec: NetworkSpec, frame: Frame) -> tuple[Graph, dict[str, np.ndarray]
     if made and not any(isinstance(unit, SparseConv) for unit in made):
         raise InputError(NO_BACKBONE)
     uploaded = network.upload(frame)
-    with tracer.tracing():
-        outputs = network.run(uploaded)
+    tracer.note_sites(uploaded.coords)
+    if not frame.per_point:
+        tracer.start(uploaded.feats)
+    try:
+        with tracer.tracing():
+            outputs = network.run(uploaded)
+    except Inexpressible as error:
+        raise InputError(str(error)) from None
     return tracer.finish(outputs)
 
 
@@ -75,17 +81,21 @@ class _Tracer(TorchDispatchMode):
         finally:
             self.active = before
 
+    def start(self, feats: torch.Tensor) -> None:
+        with self._switched(False):
+            self.origins.overwrite(feats, self.graph.start(feats))
+
+    def note_sites(self, coords: torch.Tensor) -> torch.Tensor:
+        self.origins.note(coords, Untraced("code that reads the sites"))
+        return coords
+
     def tensor(self, coords: torch.Tensor, feats: torch.Tensor, level: Level) -> Any:
-        if self.active and not self.graph.steps:
-            with self._switched(False):
-                self.origins.overwrite(feats, self.graph.start(feats))
-            self.origins.note(coords, Untraced("the sites' coordinates"))
+        if self.active and not self.graph.steps:  # a point encoder has made these
+            self.start(feats)
         return self._tensor(coords, feats, level)
 
     def coords(self, x: Any, level: Level) -> torch.Tensor:
-        coords = self._coords(x, level)
-        self.origins.note(coords, Untraced("the sites' coordinates"))
-        return coords
+        return self.note_sites(self._coords(x, level))
 
     def unit(self, layer: Layer) -> Compute:
         with self._switched(False):
@@ -121,17 +131,19 @@ class _Tracer(TorchDispatchMode):
     def _with_ending(self, layer: Layer, convolved: Traced, residual: Traced | None) -> Traced:
         result = convolved if residual is None else self.graph.sum(convolved, residual)
         if result is None:
-            raise InputError(f"{layer.name} adds features that lie on other sites than its own")
+            raise Inexpressible(f"{layer.name} adds features that lie on other sites than its own")
         return self.graph.relu(result) if layer.relu else result
 
     def _rows(self, layer: Layer, feats: torch.Tensor) -> Traced:
         origin = self.origins.of(feats)
         if isinstance(origin, Untraced):
-            raise InputError(f"{layer.name} reads the result of {origin.code}, which no node of libspconv's computes")
+            raise Inexpressible(
+                f"{layer.name} reads the result of {origin.code}, which no node of libspconv's computes"
+            )
         if origin is None or origin.shape:
-            raise InputError(f"{layer.name} reads features that come from neither the input nor a sparse layer")
+            raise Inexpressible(f"{layer.name} reads features that come from neither the input nor a sparse layer")
         if self.in_python:
-            raise InputError(f"{layer.name} follows {self.in_python.code}, so the layers may depend on their values")
+            raise Inexpressible(f"{layer.name} follows {self.in_python.code}, so the layers may depend on their values")
         return origin
 
     def _reading(self, name: str) -> Callable[..., Any]:
@@ -155,8 +167,7 @@ class _Tracer(TorchDispatchMode):
         kwargs, name = kwargs or {}, func.overloadpacket.__name__.rstrip("_")
         if not self.active or name in READS_NO_VALUES:
             return func(*args, **kwargs)
-        inputs = [(value, self.origins.of(value)) for value in tree_flatten((args, kwargs))[0]]
-        inputs = [(value, origin) for value, origin in inputs if origin is not None]
+        inputs = [(tensor, known) for tensor in _tensors_in((args, kwargs)) if (known := self.origins.of(tensor))]
         if not inputs:
             return func(*args, **kwargs)
         with self._switched(False):
