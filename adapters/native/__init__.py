@@ -22,7 +22,8 @@ from .sites import Sites
 class Native(Adapter):
     """Its tensor is the feature matrix alone; sites and kernel maps are kept on the level.
 
-    `kernels` is the module cpu or gpu. Both have the same functions, and each has its own form of kernel map.
+    `kernels` is the module cpu or gpu. Both have the same functions, and each has its own form of kernel map. The
+    CPU's also has dense layers and pooling.
     """
 
     offers: ClassVar = ("voxels", ANY_GEOMETRY)
@@ -35,9 +36,8 @@ class Native(Adapter):
         if device.type == "cuda":
             check_triton()
         self.kernels: Any = importlib.import_module(f"{__name__}.{self.kernels_for[device.type]}")
-        self.description = (
-            self.kernels.describe(precision) if hasattr(self.kernels, "on_grid") else self.kernels.describe()
-        )
+        self.in_numba = self.kernels_for[device.type] == "cpu"
+        self.description = self.kernels.describe(precision) if self.in_numba else self.kernels.describe()
         self.fused |= {"bias", "residual", "relu"}
         self.widest = self.growth = 0  # the largest kernel, and the most that the layers can enlarge a grid by
         self.searchers: dict[Geometry, Callable[[Sites, Sites], Any]] = {}
@@ -84,10 +84,7 @@ class Native(Adapter):
             self._searcher(geometry)
 
         def compute(x: torch.Tensor, source: Level, target: Level, residual: torch.Tensor | None) -> torch.Tensor:
-            home = source if geometry.kind == "transposed" else target  # two coarse levels may share a fine one
-            kernel_map = home.state.get(geometry)
-            if kernel_map is None:
-                kernel_map = home.state[geometry] = self._kernel_map(geometry, source, target)
+            kernel_map = self._kernel_map(geometry, source, target)
             return convolve(x.contiguous(), kernel_map, len(target.state["sites"].keys), _contiguous(residual))
 
         return compute
@@ -104,12 +101,19 @@ class Native(Adapter):
 
     def dense_convolution(self, layer: DenseLayer) -> Callable[[torch.Tensor], torch.Tensor] | None:
         """Only narrow layers on the CPU. Elsewhere, torch is as fast."""
-        if not hasattr(self.kernels, "on_grid") or (layer.int8 is None and self.precision != "bf16"):
+        if not self.in_numba or (layer.int8 is None and self.precision != "bf16"):
             return None
         return self.kernels.on_grid(self.kernels.convolution(*self._operands(layer)), layer)
 
     def pooling(self, name: str, geometry: Geometry, how: Pooling) -> Convolve:
         self.expect(geometry)
+        if self.in_numba:
+
+            def by_kernel_map(x: torch.Tensor, source: Level, target: Level) -> torch.Tensor:
+                kernel_map = self._kernel_map(geometry, source, target)
+                return self.kernels.pool(x, kernel_map, len(target.state["sites"].keys), how)
+
+            return by_kernel_map
         self.composed.add(f"{how} pooling, {geometry}: in torch")
 
         def pool(x: torch.Tensor, source: Level, target: Level) -> torch.Tensor:
@@ -133,15 +137,21 @@ class Native(Adapter):
         return target.state["sites"]
 
     def _kernel_map(self, geometry: Geometry, source: Level, target: Level) -> Any:
+        home = source if geometry.kind == "transposed" else target  # two coarse levels may share a fine one
+        kernel_map = home.state.get(geometry)
+        if kernel_map is None:
+            kernel_map = home.state[geometry] = self._new_kernel_map(geometry, source, target)
+        return kernel_map
+
+    def _new_kernel_map(self, geometry: Geometry, source: Level, target: Level) -> Any:
         if geometry.kind != "transposed":
             with self.map_work():
                 return self._searcher(geometry)(source.state["sites"], self._output_sites(geometry, source, target))
         assert source.made_by is not None
         forward = replace(geometry, kind=source.made_by.kind)
-        if forward not in source.state:
-            source.state[forward] = self._kernel_map(forward, target, source)
+        forward_map = self._kernel_map(forward, target, source)
         with self.map_work(new_map=False):
-            return self.kernels.reverse(source.state[forward], forward, len(target.state["sites"].keys))
+            return self.kernels.reverse(forward_map, forward, len(target.state["sites"].keys))
 
     def tune(self, run_pass: Callable[[], object]) -> bool:
         return self.kernels.tune(self.layers, run_pass)

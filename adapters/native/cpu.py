@@ -1,4 +1,4 @@
-"""What the adapter calls on the CPU. Every kind of layer is the one `Convolution`, with a kernel map of its own."""
+"""What the adapter calls on the CPU. Sparse, 1x1 and dense layers are the one `Convolution`, each with a kernel map of its own."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from .cpu_instructions import product_for
 from .cpu_keys import output_keys, sort_rows
 from .cpu_maps import reverse, searcher
 from .cpu_plain_maps import grid_map, identity, no_taps
+from .cpu_pooling import pool
 
 __all__ = [
     "convolution",
@@ -23,6 +24,7 @@ __all__ = [
     "on_grid",
     "output_keys",
     "pointwise",
+    "pool",
     "quantise",
     "reverse",
     "searcher",
@@ -64,7 +66,7 @@ def _quantiser(channels: int, scale: Scale) -> Convolution:
 def on_grid(convolve: Convolution, layer: DenseLayer) -> Callable[[torch.Tensor], torch.Tensor]:
     """A dense layer. A grid with its channels last is a matrix with a row for each cell."""
     kernel, stride, padding = tuple(layer.weight.shape[2:]), layer.stride, layer.padding
-    transposed, scale = layer.transposed, layer.int8 and layer.int8.input
+    transposed, scale = layer.transposed, layer.int8.input if layer.int8 else None
 
     def compute(x: torch.Tensor) -> torch.Tensor:
         batch_size, channels, *shape = x.shape

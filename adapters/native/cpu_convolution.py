@@ -52,9 +52,9 @@ class Convolution:
         self.offsets = np.zeros((len(panels), len(weight), width), np.int32)
         if self.shift:
             self.offsets -= self.shift * self.weights.sum(axis=(2, 4), dtype=np.int32)
-        affine = torch.stack([bias.float(), int8.multipliers if int8 else torch.ones(self.out_channels)])
+        affine = torch.stack([bias.float(), int8.multipliers if int8 else torch.ones_like(bias.float())])
         self.affine = functional.pad(affine, (0, spare_outputs)).reshape(2, -1, width).transpose(0, 1).numpy().copy()
-        self.ending = _ending(relu, int8 and int8.residual, int8 and int8.output)
+        self.ending = _ending(relu, int8.residual, int8.output) if int8 else _ending(relu, None, None)
         self.block_rows = (BLOCK_SUMS if len(weight) > 1 else ONE_TAP_BLOCK_SUMS) // width
         self.pair_ns = self.weights[:, 0, :, ::LANES, 0].size * PRODUCT_NS + PAIR_NS
         nothing = torch.empty((0, self.in_channels), dtype=self.input_dtype)
@@ -83,8 +83,9 @@ class Convolution:
         elif self.product.inputs == torch.int16:
             values = values.astype(np.int16)
         if self.spare_inputs:
-            values = np.concatenate([values, np.zeros((len(values), self.spare_inputs), values.dtype)], axis=1)
-        return values
+            values, given = np.zeros((len(values), self.in_channels + self.spare_inputs), values.dtype), values
+            values[:, : self.in_channels] = given
+        return np.ascontiguousarray(values)
 
 
 def _shift(scale: Scale, operand: torch.dtype) -> int:

@@ -21,21 +21,31 @@ ARM_PYTHON = os.environ.get("SPARSEBENCH_TEST_ARM_PYTHON")  # runs an aarch64 Py
 ODD_WIDTHS = {
     "extends": "minkunet34",
     "network": {"classes": 1, "stem": 7, "widths": [17, 33, 70, 130, 65, 48, 31, 15], "blocks": [1] * 8},
+    "input": {"max_points": 2000},  # to calibrate on
 }
 
 
-def outputs(project, engine, threads):
+def outputs(project, engine, threads, *flags):
     project.write("workloads/odd.yaml", ODD_WIDTHS)
     random = np.random.default_rng(0)
     coords = random.permutation(np.unique(random.integers((0, -20, -20, -4), (2, 20, 20, 4), (4000, 4)), axis=0))
     np.savez(project.path / "in.npz", coords=coords, feats=random.normal(size=(len(coords), 3)).astype(np.float32))
-    project.cli("infer", "odd", "--engine", engine, "--threads", threads, "--input", "in.npz", "--output", "out.npz")
+    files = "--input", "in.npz", "--output", "out.npz"
+    project.cli("infer", "odd", "--engine", engine, "--threads", threads, *files, *flags)
     return dict(np.load(project.path / "out.npz"))
 
 
 def test_any_channel_count_is_exact_and_the_same_to_the_bit_on_any_number_of_threads(project):
     one, three = outputs(project, "native", 1), outputs(project, "native", 3)
     assert compare(one, outputs(project, "reference", 1), TOLERANCES["fp32"]).fault is None
+    assert {name: value.tobytes() for name, value in one.items()} == {n: v.tobytes() for n, v in three.items()}
+
+
+@pytest.mark.slow
+def test_a_network_in_int8_passes_its_check_and_is_the_same_to_the_bit_on_any_number_of_threads(project):
+    one = outputs(project, "native", 1, "--precision", "int8")
+    three = outputs(project, "native", 3, "--precision", "int8", "--check")
+    assert one["logits.feats"].std() > 0
     assert {name: value.tobytes() for name, value in one.items()} == {n: v.tobytes() for n, v in three.items()}
 
 
