@@ -121,7 +121,7 @@ class Units(nn.Module):
         if made is None or not (made.stamp == now or _recomputed(made, recipe)):
             unit = recipe.unit(self._name(key, place))
             self._bind(unit)
-            self.add_module(str(list(self._names).index(key)), unit)
+            self._adopt(key, unit)
             made = self._made[key] = _Made(unit, recipe, now)
         return made.unit
 
@@ -129,11 +129,15 @@ class Units(nn.Module):
         key = place, geometry, how
         if key not in self._pools:
             self._pools[key] = SparsePool(self._name(key, place), geometry, how)
+            self._adopt(key, self._pools[key])
         return self._pools[key]
 
     def unbound(self) -> list[Unit]:
         """Fresh copies of the convolutions that passes have met so far."""
         return [made.recipe.unit(made.unit.name) for made in self._made.values()]
+
+    def _adopt(self, key: Hashable, layer: nn.Module) -> None:
+        self.add_module(str(list(self._names).index(key)), layer)
 
     def _name(self, key: Hashable, place: str) -> str:
         if key not in self._names:

@@ -91,7 +91,7 @@ class Model(Backbone):
         self.units = Units(module, self._bind)
         self.watchers: list[Callable[[Unit], None]] = []  # each is told of every new unit
         self._adapter: Adapter | None = None
-        self._eager = False
+        self.eager = False  # set for good once a pass has failed with waiting work, and passed without
         self._strict: set[Any] = set()
 
     def _package(self) -> str:
@@ -136,19 +136,19 @@ class Model(Backbone):
     def run(self, given: Input, within: Pass) -> Outputs:
         if within.adapter is not self._adapter:
             self.place(within.adapter)
-        before = self._eager, self.units
+        before = self.eager, self.units
         while True:
-            run = Run(given, within, self.units, self._imports, self._eager)
+            run = Run(given, within, self.units, self._imports, self.eager)
             try:
                 return self._pass(run)
             except Exception as error:
                 if run.failure is not None:
                     raise run.failure from None
-                if self._eager:
-                    self._eager, self.units = before
+                if self.eager:
+                    self.eager, self.units = before
                     raise told(error) from None
                 # Compiled code may have met a matrix that had no values yet.
-                self._eager, self.units = True, Units(self.module, self._bind)
+                self.eager, self.units = True, Units(self.module, self._bind)
 
     def _pass(self, run: Run) -> Outputs:
         device, dtype = run.within.adapter.device, run.within.adapter.dtype
