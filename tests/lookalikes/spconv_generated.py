@@ -100,9 +100,9 @@ class Overwritten(spconv.SparseModule):
 
     def forward(self, x):
         y = self.first(x)
-        x.features[::2] *= -1
+        x.features[x.indices[:, 1] % 2 == 0] *= -1
         z = self.second(x)
-        x.features.numpy()[1::3] = 0.5
+        x.features.numpy()[:, 1] = 0.5
         return y + z + x
 
 

@@ -30,7 +30,7 @@ def scattered(shape=(19, 22, 13), sites=700, seed=0):
     random = np.random.RandomState(seed)
     cells = random.permutation(2 * int(np.prod(shape)))[:sites]
     coords = np.ascontiguousarray(np.stack(np.unravel_index(cells, (2, *shape)), 1), np.int32)
-    return Frame(coords, random.randn(sites, 4).astype(np.float32), batch_size=2, shape=np.array(shape))
+    return Frame(coords, random.randn(sites, 4).astype(np.float32), shape=np.array(shape))
 
 
 def on_reference(spec, precision="fp32"):

@@ -72,16 +72,15 @@ def model_weights(model: Model, path: str | None) -> dict[str, np.ndarray]:
     if path is not None:
         return load_arrays(path)
     own, reseeded = state_of(model.module), state_of(build_model(model.spec, seed=1).module)
-    weights = {name: as_array(value) for name, value in own.items()}
-    modules = dict(model.module.named_modules())
+    modules, drawn_for = dict(model.module.named_modules()), {}  # by address, since names may share a tensor
     for name, value in own.items():
         path, _, leaf = name.rpartition(".")
         bound = _bound_in_model(modules.get(path), leaf, value)
         if bound and name in reseeded and reseeded[name].shape == value.shape:
             drawn = torch.empty_like(value)
             _draw(drawn, name, -bound, bound)
-            weights[name] = as_array(torch.where(value == reseeded[name], value, drawn))
-    return weights
+            drawn_for[value.data_ptr(), value.shape] = torch.where(value == reseeded[name], value, drawn)
+    return {name: as_array(drawn_for.get((value.data_ptr(), value.shape), value)) for name, value in own.items()}
 
 
 def _bound_in_model(module: nn.Module | None, leaf: str, value: torch.Tensor) -> float | None:
