@@ -258,7 +258,7 @@ def test_training_is_refused(tmp_path):
 def test_the_model_as_written_says_why_it_cannot_run(workers, tmp_path):
     scattered().save(tmp_path / "frame.npz")
     reason = r"cannot run on cpu: spconv's CPU kernels assert on a convolution with a bias in eval\(\), at .*net.py:11"
-    with pytest.raises(EngineFailed, match=reason) as raised, workers.of("spconv") as worker:  # noqa: PT012
+    with pytest.raises(EngineFailed, match=reason) as raised, workers.of("spconv") as worker:
         worker.ask.start(EngineSpec("spconv", as_written=True), written(tmp_path, around("return self.conv(x)")))
         worker.ask.infer(str(tmp_path / "frame.npz"), str(tmp_path / "outputs.npz"))
     assert raised.value.status == "unsupported"
