@@ -349,6 +349,7 @@ def test_a_narrower_precision_is_deployed_only_under_a_budget_or_by_name():
     narrow.cases = [case("my-engine", 1)]
     save(RESULTS, measured_from_files("net.yaml", "w.pth"), narrow)
     assert "--precision" not in ask().stdout
+    assert "net on cpu, if bf16 is accurate enough:" in ask().stdout
     for flags in ("--max-rel-l2 0.1", "--precision bf16"):
         assert "--precision bf16" in ask(flags).stdout.splitlines()[-1]
 

@@ -83,10 +83,7 @@ def recommend(
     if not workload:  # a deployment's limits are not meant for a training step, unless it is asked for by name
         records = [record for record in records if not record.workload.training] or records
     found = choosing.recommend(_narrowed(records, target, workload, precision), limits, store.load_evaluations(results))
-    found = [
-        one if not limits.budgets_accuracy and _is_narrower(one, found) else _with_command(one, records)
-        for one in found
-    ]
+    found = [_with_command(one, records) for one in found]
     if as_json:
         content = {"measured": choosing.MEASURED, "limits": asdict(limits), "recommendations": list(map(asdict, found))}
         print(json.dumps(content, indent=1))
@@ -115,19 +112,12 @@ def _with_command(one: Recommendation, records: list[AnyRecord]) -> Recommendati
     from sparsebench.common.records import Record
     from sparsebench.run.deploy_command import NotDeployable, deploy_command
 
-    record = next((record for record in records if one.best and record.id == one.best[0].record), None)
-    if not isinstance(record, Record) or any(option.as_written for option in one.best):
+    option = one.to_deploy
+    record = next((record for record in records if option and record.id == option.record), None)
+    if option is None or not isinstance(record, Record):
         return one
     try:
-        command = deploy_command(record, one.best[0].engine)
+        command = deploy_command(record, option.engine)
     except NotDeployable as reason:
         return replace(one, notes=[*one.notes, f"There is no command to deploy it: {reason}."])
     return replace(one, deploy=command.line, notes=one.notes + command.notes)
-
-
-def _is_narrower(one: Recommendation, found: list[Recommendation]) -> bool:
-    """Than another answer for its workload. Without a budget, nothing says that its accuracy will do."""
-    from sparsebench.results.analysis.recommend import width_order
-
-    rivals = [other for other in found if (other.target, other.workload) == (one.target, one.workload)]
-    return any(width_order(other.precisions[0]) < width_order(one.precisions[0]) for other in rivals)

@@ -33,14 +33,15 @@ def text(found: list[Recommendation], limits: Limits) -> str:
 
 
 def _answer(one: Recommendation, percentile: int) -> list[str]:
-    lines = [f"{one.workload} on {one.target}: {_headline(one)}", f"  ({', '.join(_basis(one))})"]
+    proviso = f", if {one.precisions[0]} is accurate enough" if one.needs_budget else ""
+    lines = [f"{one.workload} on {one.target}{proviso}: {_headline(one)}", f"  ({', '.join(_basis(one))})"]
     for option in one.options:
         roles = _roles(one, option)
         if option in one.best and one.outcome == "choice":  # the headline names it
             lines.append(f"  {'baseline: ' if roles else ''}{_figures(option, percentile)}")
         else:
             lines.append(f"  {', '.join(roles)}: {_name(option)}: {_figures(option, percentile)}")
-        if option.settings and option in [*one.best, *(one.best_other or [])]:
+        if option.settings and option.engine != ORACLE and option in [*one.best, *(one.best_other or [])]:
             lines.append(f"    settings: {pairs_text(option.settings)}")
     for out in one.excluded:
         reasons = " ".join("; ".join(out.reasons).split())
@@ -98,7 +99,7 @@ def _figures(option: Option, percentile: int) -> str:
         facts = [f"{number(option.points_per_s)} points a second"]
     if ratio := option.speedup:
         facts.append(f"{ratio.estimate:.2f} times as fast as the baseline ({bounds(ratio)})")
-    elif ratio := option.time_ratio:
+    elif (ratio := option.time_ratio) and not option.baseline:
         facts.append(f"takes {ratio.estimate:.2f} times as long ({bounds(ratio)})")
     if option.memory_mb is not None:
         part = "" if option.peak_mb is None else f", {number(option.peak_mb)} of it for a pass"

@@ -88,13 +88,21 @@ class Recommendation:
     uncontested: bool  # only one fits, so it was chosen over nothing
     weights: str | None  # the checkpoint's file name
     weights_digest: str | None
-    deploy: str | None = None  # the command that packages the first of `best`
+    needs_budget: bool = False  # a wider precision has an answer too, and nothing says that this one will do
+    deploy: str | None = None  # the command that packages the widest of `best`
     batch: int | None = None
     frames: int | None = None
     voxels: int | None = None
     map: CloudFacts | None = None
     voxel_m: float | None = None
     halo_m: float | None = None
+
+    @property
+    def to_deploy(self) -> Option | None:
+        """In a tie, nothing is gained by a narrower precision, or by giving up a model as written."""
+        if self.needs_budget or any(option.as_written for option in self.best):
+            return None
+        return min(self.best, key=lambda option: _width_order(option.precision), default=None)
 
     @property
     def options(self) -> list[Option]:
@@ -112,7 +120,14 @@ def recommend(records: list[AnyRecord], limits: Limits, evaluations: Sequence[Ev
     """One for each machine, workload and input; and for each precision, unless accuracy has a budget."""
     competing = ("tile", "precision") if limits.budgets_accuracy else ("tile",)
     groups = grouped(current(records), lambda record: question(record, *competing))
-    groups.sort(key=lambda group: (group[0].target, group[0].workload.name, group[0].sweep or ("", 0)))
+    groups.sort(
+        key=lambda group: (
+            group[0].target,
+            group[0].workload.name,
+            group[0].sweep or ("", 0),
+            _width_order(group[0].precision),
+        )
+    )
     # No flag tells a workload's maps from its frames, so a limit on frames is taken to ask about the frames alone.
     framed = {(one.target, one.workload.name) for one in records if isinstance(one, Record)}
     tiled = {(one.target, one.workload.name) for one in records if isinstance(one, TiledRecord)}
@@ -124,7 +139,12 @@ def recommend(records: list[AnyRecord], limits: Limits, evaluations: Sequence[Ev
                 continue
             notes.append(f"Its tiled maps are left out, since {limits.of_frames_only[0]} does not apply to them.")
         found.append(_recommendation(of_the_newest_network(group), limits, notes, standing(evaluations)))
-    return found
+    return found if limits.budgets_accuracy else [replace(one, needs_budget=_is_narrower(one, found)) for one in found]
+
+
+def _is_narrower(one: Recommendation, found: list[Recommendation]) -> bool:
+    rivals = [other for other in found if (other.target, other.workload) == (one.target, one.workload)]
+    return any(_width_order(other.precisions[0]) < _width_order(one.precisions[0]) for other in rivals)
 
 
 def _recommendation(
@@ -173,12 +193,12 @@ def _baseline(results: list[Result]) -> Result | None:
     passed = [one for one in results if isinstance(one, FrameResult) and one.case.status == "ok"]
     if len(passed) < 2:
         return None
-    passed.sort(key=lambda one: width_order(one.record.precision))
+    passed.sort(key=lambda one: _width_order(one.record.precision))
     case = usual_baseline([one.case for one in passed])
     return next(one for one in passed if one.case is case)
 
 
-def width_order(precision: str) -> int:
+def _width_order(precision: str) -> int:
     """Lower for a wider precision."""
     return list(PRECISIONS).index(precision) if precision in PRECISIONS else len(PRECISIONS)
 
