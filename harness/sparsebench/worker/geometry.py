@@ -195,6 +195,7 @@ class Level:
     parent: Level | None = None
     made_by: Geometry | None = None
     state: dict[Any, Any] = field(default_factory=dict)  # the adapter's own, such as kernel maps
+    coarsest: tuple[int, ...] | None = None  # a root may state a multiple of its floor levels' strides
     floors: WeakValueDictionary[tuple[int, ...], Level] = field(default_factory=WeakValueDictionary, init=False)
 
     @property

@@ -93,6 +93,7 @@ class Model(Backbone):
         self._adapter: Adapter | None = None
         self.eager = False  # set for good once a pass has failed with waiting work, and passed without
         self._strict: set[Any] = set()
+        self._coarsest: dict[int, tuple[int, ...]] = {}
 
     def _package(self) -> str:
         packages = sorted({layer.package for layer in self.layers.values()} or self._imports.packages)
@@ -138,12 +139,14 @@ class Model(Backbone):
             self.place(within.adapter)
         before = self.eager, self.units
         while True:
-            run = Run(given, within, self.units, self._imports, self.eager)
+            run = Run(given, within, self.units, self._imports, self.eager, self._coarsest)
             try:
                 return self._pass(run)
             except Exception as error:
                 if run.failure is not None:
                     raise run.failure from None
+                if run.misplaced:
+                    continue
                 if self.eager:
                     self.eager, self.units = before
                     raise told(error) from None
@@ -166,7 +169,7 @@ class Model(Backbone):
                     finish()
         finally:
             CURRENT.reset(token)
-        if run.failure is not None or run.bypassed:  # and the model has caught the error
+        if run.failure is not None or run.bypassed or run.misplaced:  # and the model has caught the error
             raise MustBeEager
         return outputs
 

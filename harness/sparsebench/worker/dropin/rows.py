@@ -15,11 +15,13 @@ import numpy as np
 import torch
 
 from sparsebench.common.errors import InputError
-from sparsebench.worker.dropin.running import current
+from sparsebench.worker.dropin.running import MustBeEager, current
 from sparsebench.worker.geometry import Geometry, Level
+from sparsebench.worker.placement import is_placed
 from sparsebench.worker.sites import find_sites
 from sparsebench.worker.tensor import SparseTensor
 
+USUAL_COARSEST = 32  # few networks stride further
 GIVEN_ROWS = "given_rows"  # in a level's state, an adapter may say which given row each of its own is
 
 
@@ -50,9 +52,9 @@ class Rows:
         strides = (1,) * (given.shape[1] - 1) if stride is None else tuple(map(int, stride))
         count = run.state[cls] = run.state.get(cls, 0) + 1
         name = "input" if count == 1 else f"sites {count}"
-        return cls(
-            Level(name, int(batch_size), None if shape is None else tuple(map(int, shape)), strides), None, given
-        )
+        grid = None if shape is None else tuple(map(int, shape))
+        coarsest = run.coarsest.setdefault(len(strides), (USUAL_COARSEST,) * len(strides))
+        return cls(Level(name, int(batch_size), grid, strides, coarsest=coarsest), None, given)
 
     def after(self, name: str, geometry: Geometry) -> Rows:
         """The rows that a layer outputs. Floor layers of one stride output the same."""
@@ -64,8 +66,19 @@ class Rows:
         if geometry.kind != "floor":
             return Rows(level, self)
         if geometry.stride not in self._floors:
+            self._reach(level)
             self._floors[geometry.stride] = Rows(level, self)
         return self._floors[geometry.stride]
+
+    def _reach(self, level: Level) -> None:
+        """How deep a model goes is known only once it runs. An engine that assumed less must start again."""
+        root, dims = level.root, len(level.stride)
+        strides = [own // base for own, base in zip(level.stride, root.stride)]
+        if is_placed(root) and any(block % stride for block, stride in zip(root.coarsest or (), strides)):
+            known = zip(self._run.coarsest[dims], strides)
+            self._run.coarsest[dims] = tuple(block * stride // math.gcd(block, stride) for block, stride in known)
+            self._run.misplaced = True
+            raise MustBeEager
 
     def note(self, output: SparseTensor) -> None:
         """A layer has output this."""

@@ -31,10 +31,12 @@ class Run:
     units: Units
     imports: Imports
     eager: bool  # each layer runs when it is called, and nothing is fused
+    coarsest: dict[int, tuple[int, ...]]  # by number of axes, each root's `Level.coarsest`; passes raise it
     unfinished: dict[object, Callable[[], object]] = field(default_factory=dict)  # convolutions that have not run
     state: dict[Any, Any] = field(default_factory=dict)  # a look-alike's own, for this pass
     failure: BaseException | None = None  # the engine's, which is no error of the user's
     bypassed: bool = False  # compiled code has met a feature matrix without asking for its values
+    misplaced: bool = False  # the engine moved the sites by less than a stride that came later
     _on_engine: bool = False
 
     @contextmanager
