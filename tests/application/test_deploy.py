@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -106,6 +107,30 @@ def test_a_package_for_a_card_that_is_not_here_tests_itself_when_it_is_loaded(pr
     with pytest.raises(Exception, match="differs from the float64 oracle"):
         imported(project.path / "board").load(device="cpu")
     assert elsewhere(oracle_python(), project.path, "-m", "board", "--device=cpu", code=1).startswith("failed")
+
+
+@pytest.mark.slow
+def test_on_a_simulated_card_answers_stay_on_the_device_and_tf32_is_left_as_it_was(here):
+    here.cli("deploy", "tiny-unet", "--engine=reference", "--target=cuda", "--precision=fp16", "--output=board")
+    np.save(here.path / "points.npy", POINTS)
+    code = """
+        import numpy as np, torch
+        from simulated_card import simulated_card
+
+        with simulated_card():
+            import board
+
+            torch.backends.cudnn.allow_tf32 = True
+            model, points = board.load(), np.load("points.npy")
+            answer = model(torch.tensor(points, device="cuda"))
+            assert answer["labels"].is_cuda and answer["scores"].is_cuda and torch.backends.cudnn.allow_tf32
+            assert model(torch.zeros((2, 4), device="cuda"))["labels"].is_cuda
+            assert np.array_equal(answer["labels"].cpu().numpy(), model(points)["labels"])
+            np.save("labels.npy", model(points)["labels"])
+        """
+    card = {"PYTHONPATH": str(ROOT / "tests" / "simulated_card"), "CUDA_VISIBLE_DEVICES": "0"}
+    elsewhere(oracle_python(), here.path, "-c", textwrap.dedent(code), env=card)
+    assert np.mean(np.load(here.path / "labels.npy") == inferred(here, "tiny-unet", POINTS)[1]) > 0.99
 
 
 @pytest.mark.slow

@@ -268,3 +268,10 @@ def test_a_real_scan_gets_infers_labels(here, model):
     points = np.fromfile(SCANS / "kitti_object_000000.bin", np.float32).reshape(-1, 4)
     found = model(points)["labels"]
     assert np.array_equal(found[found >= 0], inferred(here, "tiny-unet", points)[1])
+
+
+def test_a_sensors_mark_for_no_return_beyond_float32s_cells_is_refused(load):
+    points = POINTS.copy()
+    points[3, 0] = np.finfo(np.float32).max
+    with pytest.raises(sparsebench.CloudError, match=r"3\.4e\+38"):
+        load("minkunet18-w16")(points)

@@ -21,10 +21,14 @@ PYTHON_ONLY = ("engine", "keep_scan", "target", "threads")
 def deploy(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="WORKLOAD")],
-    output: Annotated[Path, typer.Option(metavar="DIR", help="The package to write; Python imports it by this name.")],
+    output: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write; Python imports it by this name.")],
     engine: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]")] = None,
     scan: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="Also check the model on this scan, which stays with you.")
+        list[str] | None,
+        typer.Option(
+            metavar="PATH",
+            help="Also check on this scan. A package does not hold it; libspconv's example is its voxels.",
+        ),
     ] = None,
     keep_scan: Annotated[
         bool, typer.Option("--keep-scan", help="Put that scan into the package, as its self-test.")

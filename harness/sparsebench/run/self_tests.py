@@ -34,7 +34,7 @@ def scanned_cloud(workload: Workload) -> Cloud:
 
 def simulated_cloud(workload: Workload) -> Cloud:
     """A sector of what is in range. Columns that the simulator cannot give are random."""
-    unscanned = dict.fromkeys(("poses", "positions", "scan_dataset", "topic")) | {"scans": []}
+    unscanned: dict[str, object] = {"scans": [], **dict.fromkeys(("poses", "positions", "scan_dataset", "topic"))}
     workload = workload.model_copy(update={"input": workload.input.model_copy(update=unscanned)})
     cloud, random = scanned_cloud(workload), np.random.RandomState(0)
     others = [name for name in needed_columns(workload.voxels) if name not in (*FILLABLE, *cloud.attributes)]

@@ -108,7 +108,8 @@ class Model:
         engine, own = self.deployment.engine, torch.get_num_threads()
         self._threads, self._settings = guest.Threads(), []
         if self.device.type == "cuda":
-            check_cuda(engine.precision)
+            with nullcontext() if self.device.index is None else torch.cuda.device(self.device):
+                check_cuda(engine.precision)
             backends = torch.backends.cuda.matmul, torch.backends.cudnn
             self._settings = [(backend, "allow_tf32", engine.precision == "tf32") for backend in backends]
         self.threads = own
@@ -139,7 +140,7 @@ class Model:
             stack.enter_context(self._threads.at(self.threads))
             stack.enter_context(guest.attributes(self._settings))
             stack.enter_context(torch.autocast(self.device.type, enabled=False))
-            if self.device.type == "cuda":
+            if self.device.type == "cuda" and self.device.index is not None:
                 stack.enter_context(torch.cuda.device(self.device))
             yield
 
@@ -160,7 +161,7 @@ class Model:
         Raises CloudError for a cloud that cannot be answered.
         """
         device = points.device if isinstance(points, torch.Tensor) else None
-        with self._threads.at(self.threads):
+        with self._threads.at(self.threads), np.errstate(all="ignore"):  # NaN and overflow are dealt with
             parts = self.parts(_as_array(points), self._format, raw, tune=True)
         return Answer(parts, functools.partial(self._read, device))
 
@@ -202,6 +203,8 @@ class Model:
             frame = voxelise(fitted.xyz, fitted.feats, voxels, cloud.rows[fitted.kept]).frame  # rows travel as labels
         except InputError as error:
             raise CloudError(str(error)) from None
+        except OverflowError:
+            raise CloudError(f"a coordinate of {np.abs(cloud.xyz).max():.3g} lies beyond any grid") from None
         assert frame.point_rows is not None and frame.labels is not None
         if len(frame.labels) == cloud.total:
             return frame, frame.point_rows.astype(np.int64), fitted.centre
