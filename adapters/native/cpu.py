@@ -1,4 +1,4 @@
-"""What the adapter calls on the CPU. Sparse, 1x1 and dense layers are the one `Convolution`, each with a kernel map of its own."""
+"""What the adapter calls on the CPU. Sparse, 1x1 and dense layers are one `Convolution` on different kernel maps."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from torch.nn import functional
 from sparsebench.common.errors import InputError
 from sparsebench.worker.quantisation import Int8, Scale, dtype_of
 
-from .cpu_instructions import LANES, TILE_PAIRS, product_for, size_of
+from .cpu_instructions import LANES, product_for, size_of
 from .cpu_maps import KernelMap
 from .cpu_plain_maps import identity
 from .cpu_threads import on_threads, take_ticket, threads_for
@@ -44,7 +44,7 @@ class Convolution:
         self.residual_dtype = dtype_of(int8.residual) if int8 else weight.dtype
         self.output_dtype = dtype_of(int8.output) if int8 else weight.dtype
         self.shift = _shift(int8.input, self.product.inputs) if int8 else 0
-        width, group = _panel_width(self.out_channels), self.product.group
+        width, group = _panel_width(self.out_channels, self.product.widths), self.product.group
         self.spare_inputs, spare_outputs = -self.in_channels % group, -self.out_channels % width
         padded = functional.pad(weight, (0, spare_outputs, 0, self.spare_inputs))
         panels = padded.reshape(len(weight), -1, group, padded.shape[2] // width, width).permute(3, 0, 1, 4, 2)
@@ -100,10 +100,9 @@ def _ending(relu: bool, residual: Scale | None, output: Scale | None) -> np.ndar
     return np.array([0 if relu else least, most, inverse, step, lowest], np.float32)
 
 
-def _panel_width(channels: int) -> int:
+def _panel_width(channels: int, widths: list[int]) -> int:
     """Output channels are cut into panels of one tile's width. A tile one register wide runs at half speed."""
-    widths = [LANES * registers for registers in range(len(TILE_PAIRS), 0, -1)]
-    return min(widths, key=lambda width: (channels + -channels % width) * (1.9 if width == LANES else 1))
+    return min(widths[::-1], key=lambda width: (channels + -channels % width) * (1.9 if width == LANES else 1))
 
 
 def _aligned(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

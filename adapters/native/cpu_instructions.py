@@ -40,16 +40,16 @@ def _has(feature: str) -> bool:
     return feature == "baseline" or f"+{feature}" in FEATURES
 
 
-# The first of these that numba compiles for: lanes in a register, and the pairs in a tile 1, 2, 3... registers wide.
-# A tile leaves room for a row of weights and one input, and each of its pairs needs an address register.
+# The first of these that numba compiles for: its registers, the lanes in each, and the pairs in a tile that is 1, 2,
+# 3... registers wide. A tile leaves room for a row of weights and one input, and each pair needs an address register.
 REGISTERS = {
-    "avx512f": (16, (10, 10, 8, 6, 5, 4)),
-    "avx2": (8, (10, 6, 4)),
-    "neon": (4, (12, 12, 8, 5)),
-    "baseline": (4, (10, 5, 3)),
+    "avx512f": (32, 16, (10, 10, 8, 6, 5, 4)),
+    "avx2": (16, 8, (10, 6, 4)),
+    "neon": (32, 4, (12, 12, 8, 5)),
+    "baseline": (16, 4, (10, 5, 3)),
 }
 VECTORS = next(filter(_has, REGISTERS))
-LANES, TILE_PAIRS = REGISTERS[VECTORS]
+REGISTER_COUNT, LANES, TILE_PAIRS = REGISTERS[VECTORS]
 
 MultiplyAdd = Callable[[Any, Any, Any, Any], Any]
 """(LLVM's instruction builder, sums, inputs, weights) -> the new sums. Operands come as lanes of 32-bit integers."""
@@ -111,6 +111,12 @@ class Product(NamedTuple):
     def group(self) -> int:
         """Channels in a group."""
         return GROUP_BYTES // size_of(self.inputs)
+
+    @property
+    def widths(self) -> list[int]:
+        """The channels of each tile that fits in the registers. A product of 16-bit integers takes one more."""
+        room = REGISTER_COUNT - (2 if self.inputs == torch.int16 else 1)
+        return [LANES * wide for wide, pairs in enumerate(TILE_PAIRS, start=1) if (pairs + 1) * wide <= room]
 
 
 PRODUCTS = {  # the best first
