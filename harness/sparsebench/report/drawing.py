@@ -14,7 +14,7 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, MultipleLocator, NullLocator
 
 from sparsebench.report.content import RING, Bars, Chart, Picture, Plot, Swatch
 
@@ -22,6 +22,7 @@ from sparsebench.report.content import RING, Bars, Chart, Picture, Plot, Swatch
 WIDTH, PLOT_HEIGHT, BAR_HEIGHT, LINE_HEIGHT, MARGIN = 3.8, 2.3, 0.4, 0.17, 0.12
 COLUMNS, CROWDED = 3, 60
 TITLE_CHARACTERS, BAR_CHARACTERS, FOOTER_CHARACTERS = 42, 50, 62
+RULE_CHARACTERS, AXES_CHARACTERS = 22, 54  # the most in a rule's label, and what fits across a plot
 INK, QUIET, RULE = "#1c2430", "#5b6675", "#e1e5ea"
 STYLE = {
     "font.size": 8.5,
@@ -148,7 +149,7 @@ def _plot(axes: Axes, panel: Plot) -> None:
     else:
         middle, reach = (max(values) + min(values)) / 2, max(0.7 * (max(values) - min(values)), (panel.y_span or 0) / 2)
         axes.set_ylim((max(middle - reach, 0), middle + reach) if panel.y_span else (0, max(values) * 1.15 or 1))
-        axes.yaxis.set_major_locator(MaxNLocator(4))
+        axes.yaxis.set_major_locator(MultipleLocator(0.01) if panel.y_span and reach < 0.03 else MaxNLocator(4))
     axes.yaxis.set_major_formatter(FuncFormatter(_tick))
     if panel.x_ticks is None:
         axes.set_xlim(0, max(x for series in panel.series for x, _ in series.points) * 1.15 or 1)
@@ -168,22 +169,15 @@ def _rules(axes: Axes, rules: Mapping[float, str]) -> None:
     """From the right, a rule gets its label if there is room beside the last label."""
     if not 0 < len(rules) < CROWDED:
         return
-    across, (left, right), labelled = axes.get_xaxis_transform(), axes.get_xlim(), math.inf
+    across, (left, right), free = axes.get_xaxis_transform(), axes.get_xlim(), math.inf
     axes.vlines(list(rules), 0, 1, transform=across, color=QUIET, lw=0.7, linestyles="dotted", zorder=1)
     for x in sorted(rules, reverse=True):
-        if labelled - x > (right - left) / 20:
-            axes.text(
-                x,
-                0.02,
-                _shortened(rules[x], 26),
-                transform=across,
-                rotation=90,
-                ha="right",
-                size=6.5,
-                color=QUIET,
-                va="bottom",
-            )
-            labelled = x
+        text = _shortened(rules[x], RULE_CHARACTERS)
+        half = (right - left) * (len(text) + 1) / AXES_CHARACTERS / 2
+        middle = min(x, right - half)
+        if middle + half <= free:
+            axes.text(middle, 1.01, text, transform=across, ha="center", va="bottom", size=6.5, color=QUIET)
+            free = middle - half
 
 
 def _picture(axes: Axes, panel: Picture) -> None:

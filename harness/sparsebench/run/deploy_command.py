@@ -70,7 +70,7 @@ def deploy_command(record: Record, engine: str) -> DeployCommand:
                 raise NotDeployable("it was calibrated on simulated frames; measure it with --calibrate PATH")
         command += [word for scan in scans for word in ("--calibrate", scan)]
         command += measured.flags(*READING) if scans else []
-    if record.threads != 1:
+    if not record.host.hardware.device:  # an engine may be right on one thread and wrong on two
         command += ["--threads", str(record.threads)]
     command += [*measured.flags("--target"), "--output", _package_name(record, engine)]
     return DeployCommand(shlex.join(command), notes)
