@@ -64,7 +64,7 @@ def evaluate(request: Request, boxes: Path | None, positions: list[str]) -> list
         scans=_scan_facts(source, truth),
         again=request.again,
     )
-    found = []
+    found: list[Evaluation] = []
     for job in jobs:
         evaluator = _Evaluator(job, shared)
         engines = [one for one in job.engines if request.engine or one.name != ORACLE] or job.engines
