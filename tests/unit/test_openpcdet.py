@@ -403,3 +403,7 @@ def test_a_users_own_loader_is_described_by_their_own_data_set(configured, here)
     changes = four_columns("RigDataset") | {STORED: ["x", "y", "z", "beam", "power"], USED: ["x", "y", "z", "power"]}
     workload = configured(changes, input={"dataset": "rig"})
     assert (workload.voxels.features, workload.input.intensity_max) == (("x", "y", "z", "intensity"), 4095)
+
+
+def test_a_detectors_labels_count_the_classes_of_its_configuration(configured):
+    assert configured().input.classes == ["van", "walker", "rider"]

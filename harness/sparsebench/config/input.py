@@ -35,6 +35,7 @@ class Input(Strict):
     max_points: PositiveInt | None = None
     usual_voxels: PositiveInt | None = None
     label_map: dict[int, ClassNumber] | None = None
+    classes: list[Text] | None = None  # the names of the network's, where they are not the data set's
 
     @model_validator(mode="before")
     @classmethod

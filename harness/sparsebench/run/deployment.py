@@ -36,7 +36,7 @@ def describe(workload: Workload, setup: Setup, threads: int | None) -> Deploymen
         threads=threads,
         network=network,
         task=workload.task,
-        classes=trained_on.classes if trained_on and workload.input.label_map is None else [],
+        classes=workload.input.classes or (trained_on.classes if trained_on and not workload.input.label_map else []),
         fitting=fitting(workload.input),
         points=array_format(workload),
     )

@@ -101,11 +101,13 @@ class PointLabels(GroundTruth):
 def _class_names(workload: Workload) -> list[str]:
     """The data set's. The classes of a label map that is not that data set's have numbers for names."""
     spec = workload.input
-    names = spec.trained_on.classes if spec.trained_on else []
+    names = spec.classes or (spec.trained_on.classes if spec.trained_on else [])
     label_map = spec.label_map or (spec.trained_on.label_map if spec.trained_on else None)
     count = max(label_map.values()) + 1 if label_map else 0
     outputs = workload.network.get("classes", count)
-    if names and (spec.label_map is None or (count <= len(names) and outputs == len(names))):
+    if spec.classes and count > len(names):
+        raise InputError(f"{workload.name}: input.classes has {len(names)} names, and its labels {count} classes")
+    if names and (spec.classes or spec.label_map is None or (count <= len(names) and outputs == len(names))):
         return names
     return [f"class {number}" for number in range(count)]
 
@@ -113,20 +115,21 @@ def _class_names(workload: Workload) -> list[str]:
 class Boxes(GroundTruth):
     def __init__(self, workload: Workload, samples: list[Sample], path: Path) -> None:
         dataset = workload.input.trained_on
-        if dataset is None or not dataset.classes:
-            raise InputError(f"{workload.name}: nothing names its classes; set input.dataset to one with `classes`")
-        boxes = read_boxes(path, dataset.classes)
+        classes = workload.input.classes or (dataset.classes if dataset else [])
+        if not classes:
+            raise InputError(f"{workload.name}: nothing names its classes; list them, in order, in input.classes")
+        boxes, ranges_m = read_boxes(path, classes), dataset.class_ranges if dataset else {}
         labelled = [sample for sample in samples if scan_name(sample.name) in boxes]
         if not labelled:
             raise InputError(f"{path} names none of the scans, such as {samples[0].name}")
         _refuse_namesakes(labelled, path)
         self._boxes = [boxes[scan_name(sample.name)] for sample in labelled]
-        self._ranges_m = [dataset.class_ranges.get(name, math.inf) for name in dataset.classes]
+        self._ranges_m = [ranges_m.get(name, math.inf) for name in classes]
         every = np.concatenate(self._boxes)
         if not (np.hypot(*every[:, 1:].T) < np.array(self._ranges_m)[every[:, 0].astype(int)]).any():
             raise InputError(f"{path}: no box of these scans is in range; give x and y in the scan's frame, in metres")
         content = [str(self._ranges_m), [rows.tolist() for rows in self._boxes]]
-        super().__init__(workload, labelled, dataset.classes, content)
+        super().__init__(workload, labelled, classes, content)
 
     def metric(self) -> Metric:
         return AveragePrecision(self._ranges_m)

@@ -66,6 +66,8 @@ def read(path: Path, extended: list[str], own_input: object) -> Yaml:
         model.pass_over(*AFTER_THE_BACKBONE)
     dataset = own_input.get("dataset") if isinstance(own_input, dict) else None
     workload |= read_data(config.section("DATA_CONFIG"), model.section("VFE"), str(dataset) if dataset else None)
+    if nearest == ours.detector:  # its boxes' labels count these, in this order
+        workload["input"]["classes"] = config.get("CLASS_NAMES", list[str])
     config.pass_over("CLASS_NAMES", "OPTIMIZATION", "HOOK")
     config.refuse_unread()
     return {"title": f"OpenPCDet's {path.stem}", **workload}
