@@ -61,7 +61,7 @@ def proven(model: onnx.ModelProto, example: Example, precision: str) -> list[Dif
         if precision == INT8 and found.rel_l2 > LARGEST_INT8_ERROR:
             raise InputError(
                 f"in int8 its output {expected.name} is far from the oracle's: {found.words}. Calibrate on scans like "
-                "the example's, or use fp16"
+                "the example's, name sensitive layers in the workload's int8.keep_wide, or use fp16"
             )
         if precision != INT8 and not found.within(FP16_LIMITS):
             raise InputError(f"in fp16 its output {expected.name} is not the oracle's: {found.words}")
