@@ -22,6 +22,7 @@ SCORES = {
     "centre_error_m": "Largest centre error, m",
     "oracle_boxes": "Oracle's boxes",
 }
+MOST_NAMES = 8
 FORMATS = {"centre_error_m": ".1e", "oracle_boxes": ",.0f"}
 
 
@@ -105,9 +106,18 @@ def _int8(study: Study) -> Iterator[Row]:
                 if cost.repeatable
                 else "no, so they are held only to a multiple of these errors",
                 "Layers in int8": len(facts.layers),
-                "Left in fp32": ", ".join(f"{name} ({why})" for name, why in facts.wide.items()) or "none",
+                "Left in fp32": _wide_layers(facts.wide),
                 "Calibrated on": facts.calibration,
             }
+
+
+def _wide_layers(wide: dict[str, str]) -> str:
+    """By their reason. A detector has dozens of last layers, which the record names."""
+    parts = []
+    for names in grouped(wide, wide.__getitem__):
+        more = f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
+        parts.append(f"{', '.join(names[:MOST_NAMES])}{more} ({wide[names[0]]})")
+    return ", ".join(parts) or "none"
 
 
 def _steps(study: Study) -> Iterator[Row]:
