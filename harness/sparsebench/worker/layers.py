@@ -104,9 +104,10 @@ class SparseConv(Unit):
     def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
         target = x.level.after(self.name, self.geometry, ANY_GEOMETRY in x.within.adapter.offers)
         int8 = self.int8
-        added = None if residual is None else residual.feats_on(target, int8 and int8.residual)
-        y = self.compute(x.data_at(int8 and int8.input), x.level, target, added)
-        return SparseTensor(y, target, x.within, int8 and int8.output)
+        of_input, of_residual, of_output = (int8.input, int8.residual, int8.output) if int8 else (None, None, None)
+        added = None if residual is None else residual.feats_on(target, of_residual)
+        y = self.compute(x.data_at(of_input), x.level, target, added)
+        return SparseTensor(y, target, x.within, of_output)
 
 
 class DenseUnit(Unit):

@@ -66,7 +66,7 @@ def intercepted(units: Sequence[Unit | SparsePool], around: Callable[..., Any]) 
     with ExitStack() as stack:
         for unit in units:
             stack.callback(setattr, unit, "forward", unit.forward)
-            unit.forward = partial(call, unit, unit.forward)
+            vars(unit)["forward"] = partial(call, unit, unit.forward)
         yield
 
 
