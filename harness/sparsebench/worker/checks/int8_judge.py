@@ -1,9 +1,9 @@
 """Checking every pass in int8.
 
-Two correct int8 engines do not agree closely. A wide layer's last bit tips a rounding, which tips dozens in the next
-layer, until they are about as far from each other as from float64. So no stored reference can be tight. Instead, one
-pass over each frame is *verified*, layer by layer, and every other pass of that engine must repeat it as closely as
-fp32 must match float64. The distance from float64 is then what int8 costs, and no fault.
+Two correct int8 engines need not agree closely. A wide layer's last bit tips a rounding, which tips more in the next
+layer, and so on through the network. So no stored reference can be tight. Instead, one pass over each frame is
+*verified*, layer by layer, and every other pass of that engine must repeat it as closely as fp32 must match float64.
+The distance from float64 is then what int8 costs, and no fault.
 
 Where verified passes differ among themselves, as when a card adds wide values in any order, the engine is not
 `repeatable`. Its passes are then held to a multiple of that cost.

@@ -15,7 +15,7 @@ BINS = 2 ** (31 - SHIFT)
 EDGES = (np.arange(BINS, dtype=np.int32) << SHIFT).view(np.float32)
 FIRST_BIN, LAST_BIN = np.searchsorted(EDGES[np.isfinite(EDGES)], [1e-20, 1e20])
 CANDIDATES = 4 * 128  # ranges to try: the bins of four octaves below the largest value
-# Of the error that is made least. Against the usual 2 it clips less, and left a trained network 4% nearer to fp32.
+# Of the error that is made least. The usual 2 clips rare large values too readily, and can double a network's error.
 POWER = 3
 
 
