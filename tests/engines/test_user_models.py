@@ -1,7 +1,9 @@
 """A user's unchanged model: what is fused, what stays its own, and what it is told when something is wrong."""
 
+import gc
 import sys
 import types
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -262,3 +264,25 @@ def test_the_model_as_written_says_why_it_cannot_run(workers, tmp_path):
         worker.ask.start(EngineSpec("spconv", as_written=True), written(tmp_path, around("return self.conv(x)")))
         worker.ask.infer(str(tmp_path / "frame.npz"), str(tmp_path / "outputs.npz"))
     assert raised.value.status == "unsupported"
+
+
+U_NETS = {
+    "spconv": "Net = lambda: spconv.SparseSequential(spconv.SparseConv3d(4, 4, 2, 2, indice_key='a'), nn.ReLU(), "
+    "spconv.SparseInverseConv3d(4, 4, 2, 'a'))",
+    "minkowski": "import MinkowskiEngine as ME\nNet = lambda: nn.Sequential(ME.MinkowskiConvolution(4, 4, 2, 2, "
+    "dimension=3), ME.MinkowskiReLU(), ME.MinkowskiConvolutionTranspose(4, 4, 2, 2, dimension=3))",
+}
+
+
+@pytest.mark.parametrize("api", U_NETS)
+def test_a_pass_frees_its_kernel_maps_without_the_garbage_collector(tmp_path, api):
+    network, levels = on_reference(written(tmp_path, U_NETS[api])), weakref.WeakSet()
+    gc.disable()
+    try:
+        with network.watching(lambda _, __, y: levels.add(y.level)):
+            kept = network.run(network.upload(scattered()))
+        assert levels
+        del kept
+        assert not levels
+    finally:
+        gc.enable()

@@ -67,7 +67,8 @@ def version(tensor: torch.Tensor) -> int:
 
 
 def stamp(tensors: Any) -> Stamp:
-    return tuple(None if one is None else (one.data_ptr(), version(one)) for one in tensors)
+    with torch._C.DisableTorchFunction():
+        return tuple(None if one is None else (one.data_ptr(), version(one)) for one in tensors)
 
 
 class _Made(NamedTuple):

@@ -169,6 +169,7 @@ class Model(Backbone):
                     finish()
         finally:
             CURRENT.reset(token)
+            run.state.clear()  # or a cycle would keep the pass's tensors until Python's next collection
         if run.failure is not None or run.bypassed or run.misplaced:  # and the model has caught the error
             raise MustBeEager
         return outputs

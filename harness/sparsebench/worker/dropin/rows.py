@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from functools import cached_property
 from typing import Callable, Sequence
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -33,7 +34,7 @@ class Rows:
         self.make: Callable[[], object] | None = None  # runs the strided layer that outputs these sites
         self.latest: SparseTensor | None = None  # on them; in some engines it carries their kernel maps
         self._run, self._given = current(), given
-        self._floors: dict[tuple[int, ...], Rows] = {}
+        self._floors: WeakValueDictionary[tuple[int, ...], Rows] = WeakValueDictionary()
 
     @classmethod
     def of(
@@ -65,10 +66,8 @@ class Rows:
             return self.parent
         if geometry.kind != "floor":
             return Rows(level, self)
-        if geometry.stride not in self._floors:
-            self._reach(level)
-            self._floors[geometry.stride] = Rows(level, self)
-        return self._floors[geometry.stride]
+        self._reach(level)
+        return self._floors.setdefault(geometry.stride, Rows(level, self))
 
     def _reach(self, level: Level) -> None:
         """How deep a model goes is known only once it runs. An engine that assumed less must start again."""
