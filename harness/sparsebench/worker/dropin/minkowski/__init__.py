@@ -107,9 +107,7 @@ def read(package: ModuleType, output: Any) -> tuple[torch.Tensor, torch.Tensor] 
     if not isinstance(output, package.SparseTensor):
         return None
     coords, stride = output.C, output.tensor_stride
-    if not any(stride):  # the engine's pools fill row b with sample b, and may list the batch indices otherwise
-        return coords[coords[:, 0].argsort()], output.F
-    return coords if max(stride) == 1 else floor_div(coords, coords.new_tensor([1, *stride])), output.F
+    return coords if max(stride) <= 1 else floor_div(coords, coords.new_tensor([1, *stride])), output.F
 
 
 def import_real(spec: ModelSpec, device: torch.device) -> ModuleType:

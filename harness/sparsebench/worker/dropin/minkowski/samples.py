@@ -23,7 +23,7 @@ INSTANCE_NORM_EPS = 1e-8
 
 
 def pooled(x: Tensor, how: Pooling) -> torch.Tensor:
-    """A row for each sample that occurs, by rising batch index."""
+    """A row for each sample that occurs, by rising batch index. The engine's own order is that of a hash table."""
     samples = x.coordinate_manager.samples
     if not isinstance(x, SparseTensor):
         reduce, parts = {"max": torch.amax, "average": torch.mean, "sum": torch.sum}[how], x.decomposed_features
