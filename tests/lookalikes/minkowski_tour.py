@@ -153,7 +153,7 @@ class Fields(nn.Module):
         coarse = self.stem(field.sparse(tensor_stride=2))
         both = ME.cat(fine.slice(field), coarse.cat_slice(field))
         out = {"sliced": both.F, "places": both.C, "second_time": self.wide(both.sparse())}
-        out["pooled"] = self.pool(ME.TensorField(both.F, places)).F
+        out["pooled"] = self.pool(ME.TensorField(both.F, places))
         for mode in (MODE.MAX_POOL, MODE.UNWEIGHTED_SUM, MODE.RANDOM_SUBSAMPLE):
             out[f"field_{mode.name}"] = ME.TensorField(x.F.abs(), places).sparse(2, quantization_mode=mode)
         out["own_rows"] = self.stem(x).slice(x).F

@@ -30,8 +30,8 @@ FILES = """MinkowskiBroadcast MinkowskiChannelwiseConvolution MinkowskiCommon Mi
 MinkowskiCoordinateManager MinkowskiInterpolation MinkowskiKernelGenerator MinkowskiNetwork MinkowskiNonlinearity
 MinkowskiNormalization MinkowskiOps MinkowskiPooling MinkowskiPruning MinkowskiSparseTensor MinkowskiTensor
 MinkowskiTensorField MinkowskiUnion"""
-LAYERS_NOT_COVERED = """MinkowskiAdaptiveLogSoftmaxWithLoss MinkowskiChannelwiseConvolution MinkowskiInterpolation
-MinkowskiPruning MinkowskiStableInstanceNorm"""
+LAYERS_NOT_COVERED = """MinkowskiAdaptiveLogSoftmaxWithLoss MinkowskiInterpolation MinkowskiPruning
+MinkowskiStableInstanceNorm"""
 AUTOGRAD_FUNCTIONS = """Broadcast Convolution ConvolutionTranspose DirectMaxPooling GlobalPooling InstanceNorm
 Interpolation LocalPooling LocalPoolingTranspose Pruning SPMM SPMMAverage Union"""
 FUNCTIONS_NOT_COVERED = """CoordsManager KernelRegion convert_region_type convert_to_int_tensor cuda_version

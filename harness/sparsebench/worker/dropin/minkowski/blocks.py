@@ -43,7 +43,7 @@ class _Residual(nn.Module):
         return 1
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        y = x
+        y: Any = x
         for number in range(1, len(self.kernels) + 1):
             y = getattr(self, f"conv{number}")(y if number == 1 else self.relu(y))
             y = getattr(self, f"norm{number}")(y)

@@ -16,6 +16,10 @@ from sparsebench.worker.dropin.minkowski.options import PACKAGE, convert_to_int_
 from sparsebench.worker.dropin.rows import Rows
 from sparsebench.worker.sites import floor_div
 
+NOT_COVERED = """exists_field_to_sparse field_to_sparse_insert_and_map field_to_sparse_keys field_to_sparse_map
+get_coordinate_field get_field_to_sparse_map get_kernel_map get_unique_coordinate_map_key interpolation_map_weight
+kernel_map origin_field origin_field_map stride stride_map union_map"""
+
 
 @dataclass(frozen=True)
 class CoordinateMapKey:
@@ -112,7 +116,7 @@ class CoordinateManager:
         return [(batch_indices == sample).nonzero()[:, 0] for sample in range(int(self.samples[-1]) + 1)]
 
 
-for _name in ("stride", "stride_map", "kernel_map", "get_kernel_map", "union_map", "interpolation_map_weight"):
+for _name in NOT_COVERED.split():
     setattr(CoordinateManager, _name, refused(f"{PACKAGE}.CoordinateManager.{_name}"))
 
 

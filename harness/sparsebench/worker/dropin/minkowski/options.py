@@ -49,7 +49,8 @@ ENUMERATIONS: dict[str, Any] = {name: IntEnum(name, members, start=0) for name, 
 
 
 def convert_to_int_list(arg: Any, dimension: int) -> list[int]:
-    values = [int(arg)] * dimension if np.isscalar(arg) else [int(value) for value in arg]
+    given: Any = [arg] * dimension if np.isscalar(arg) else arg
+    values = [int(value) for value in given]
     if len(values) != dimension:
         raise InputError(f"{arg} must be one number or {dimension}, one for each axis")
     return values

@@ -26,7 +26,8 @@ def pooled(x: Tensor, how: Pooling) -> torch.Tensor:
     """A row for each sample that occurs, by rising batch index. The engine's own order is that of a hash table."""
     samples = x.coordinate_manager.samples
     if not isinstance(x, SparseTensor):
-        reduce, parts = {"max": torch.amax, "average": torch.mean, "sum": torch.sum}[how], x.decomposed_features
+        reduce: Any = {"max": torch.amax, "average": torch.mean, "sum": torch.sum}[how]
+        parts = x.decomposed_features
         return torch.stack([reduce(parts[sample], 0) for sample in samples.tolist()])
     if x.pooled:
         return plain(x.F).clone()

@@ -17,7 +17,7 @@ from sparsebench.worker.dropin.minkowski.manager import CoordinateMapKey
 from sparsebench.worker.dropin.minkowski.options import PACKAGE, KernelGenerator, RegionType
 from sparsebench.worker.dropin.minkowski.tensors import SparseTensor
 from sparsebench.worker.dropin.rows import Rows
-from sparsebench.worker.geometry import Geometry, floor, inverse, subm
+from sparsebench.worker.geometry import Geometry, Pooling, floor, inverse, subm
 from sparsebench.worker.sites import find_sites
 
 
@@ -71,7 +71,7 @@ class Windowed(MinkowskiModuleBase, SparseLayer):
         if window.kind == "subm":
             joined = fine is coarse
         else:
-            joined = coarse.parent is fine and coarse.level.stride == _times(fine.level.stride, window.stride)
+            joined = coarse.level.stride == _times(fine.level.stride, window.stride) and coarse.parent is fine
         if joined:
             return input.on(key, self._run(self._geometry(window), source, input.F)[1])
         if self.linear:
@@ -187,8 +187,29 @@ class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
         return []
 
 
+class MinkowskiChannelwiseConvolution(MinkowskiModuleBase):
+    """Likewise. No engine-neutral layer has groups."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        kernel_size: Any = -1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int = -1,
+    ) -> None:
+        super().__init__()
+        taps = (kernel_generator or KernelGenerator(kernel_size, stride, dilation, dimension=dimension)).kernel_volume
+        self.kernel = nn.Parameter(torch.zeros(taps, in_channels))
+        self.bias = nn.Parameter(torch.zeros(1, in_channels)) if bias else None
+
+    forward = refused(f"{PACKAGE}.MinkowskiChannelwiseConvolution")
+
+
 class MinkowskiPoolingBase(Windowed):
-    how: ClassVar[str]
+    how: ClassVar[Pooling]
 
     def __init__(
         self,

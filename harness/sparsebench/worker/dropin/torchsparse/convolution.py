@@ -216,5 +216,6 @@ class Conv3d(SparseLayer):
         return [inverse(geometry) if self.transposed else geometry]
 
     def forward(self, input: SparseTensor) -> SparseTensor:
+        options: dict[str, Any]
         options = {"config": self._config, "transposed": self.transposed, "generative": self.generative}
         return _convolve(self, input, self.kernel, self.kernel_size, self.bias, self.stride, self.padding, **options)

@@ -66,12 +66,15 @@ class Release:
         )
         self.global_config: dict[str, Any] | None = None
         self._signs: dict[str, set[str]] = {}  # by where they were seen
+        self._imported = 0  # the number of modules when it last looked
 
     def find(self) -> str | None:
         """As the workload says; or else by the names in the model's imported files, if all are one release's."""
         if self.known is None:
-            for file in set(self._files()) - set(self._signs):
-                self._signs[file] = _signs_in(Path(file).read_bytes())
+            if self._imported != len(sys.modules):
+                self._imported = len(sys.modules)
+                for file in set(self._files()) - set(self._signs):
+                    self._signs[file] = _signs_in(Path(file).read_bytes())
             signs = set().union(*self._signs.values())
             self.known = signs.pop() if len(signs) == 1 else None
         return self.known
