@@ -30,12 +30,12 @@ def searcher(geometry: Geometry, device: torch.device) -> Callable[[Sites, Sites
 
 def _kernel_map(geometry: Geometry, source: Sites, target: Sites) -> KernelMap:
     run = geometry.kernel[-1] if geometry.spacing[-1] == 1 else 1
-    columns = _columns(source, geometry, run)
+    columns = np.array(_columns(source, geometry, run))
     symmetric = geometry.kind == "subm" and geometry.centred and geometry.volume % 2
-    searched = columns[: (len(columns) + 1) // 2] if symmetric else columns
-    rows, spans = search(source.keys.numpy(), _strided(target, geometry.stride).numpy(), np.array(searched), run)
+    taps = geometry.volume // 2 + 1 if symmetric else geometry.volume
+    rows, spans = search(source.keys.numpy(), _strided(target, geometry.stride).numpy(), columns, run, taps)
     if symmetric:  # opposite taps have the same pairs, the other way round
-        spans = np.concatenate([spans, spans[: len(columns) * run - len(spans)][::-1].take([1, 0, 2], axis=1)])
+        spans = np.concatenate([spans, spans[:-1][::-1].take([1, 0, 2], axis=1)])
     return KernelMap(rows, spans)
 
 

@@ -21,12 +21,14 @@ from .cpu_threads import on_threads, take_ticket, threads_for
 AT_ONCE = max(LANES, 8)  # queries that are compared with each key, in vector registers
 CHUNK = 512  # queries whose candidates stay in the first-level cache
 LAST_KEY = 2**63 - 1
-QUERY_NS = 2  # about what one query takes in one column
+QUERY_NS = 0.8  # about what one query takes for each tap
 
 
-def search(keys: np.ndarray, queries: np.ndarray, columns: np.ndarray, run: int) -> tuple[np.ndarray, np.ndarray]:
-    """A `KernelMap`'s fields. Tap `column * run + i` pairs each query with the key `query + columns[column] + i`."""
-    return _search(keys, queries, columns, run, threads_for(len(queries) * len(columns) * QUERY_NS))
+def search(
+    keys: np.ndarray, queries: np.ndarray, columns: np.ndarray, run: int, taps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """A `KernelMap` of the first `taps`. Tap `c * run + i` pairs each query with the key `query + columns[c] + i`."""
+    return _search(keys, queries, columns, run, taps, threads_for(len(queries) * taps * QUERY_NS))
 
 
 @intrinsic
@@ -58,64 +60,53 @@ def _locate(typing: Any, places: Any, keys: Any, queries: Any, step: Any, at: An
 
 
 @on_threads
-def _columns(keys, queries, sites, columns, run, found, counts, scratch, tickets) -> None:  # type: ignore[no-untyped-def]
-    """A task is one column of taps for one part of the queries. Its cells have consecutive keys, so one walk serves."""
-    thread, parts = take_ticket(tickets[0]), len(found)
-    places, outs, size = scratch[thread, 0], scratch[thread, 1], -(-sites // parts)
-    task = take_ticket(tickets[1])
-    while task < len(columns) * parts:
-        column, part = task // parts, task % parts
-        step, at, end = columns[column], 0, min((part + 1) * size, sites)
-        for first in range(part * size, end, CHUNK):
-            chunk, near = queries[first : min(first + CHUNK, end)], np.uint64(0)
+def _columns(  # type: ignore[no-untyped-def]
+    keys, queries, sites, columns, run, found, spans, scratch, tickets
+) -> None:
+    """A thread takes a column of taps at a time. Its cells have consecutive keys, so one walk serves them all."""
+    thread = take_ticket(tickets[0])
+    places, outs, column = scratch[thread, 0], scratch[thread, 1], take_ticket(tickets[1])
+    while column * run < len(spans):
+        step, at = columns[column], 0
+        for first in range(0, sites, CHUNK):
+            chunk, near = queries[first : min(first + CHUNK, sites)], np.uint64(0)
             for i in range(0, len(chunk), AT_ONCE):
                 at = _locate(places[i:], keys, chunk[i:], step, at)
             for i in range(len(chunk)):  # keep the queries that have any hit in this column
                 place = places[i]
                 places[near], outs[near] = place, i
                 near += np.uint64(keys[np.uint64(place)] < chunk[i] + step + run)
-            for i in range(run):
+            for i in range(min(run, len(spans) - column * run)):
                 tap = column * run + i
-                reads, writes, count = found[part, tap, 0], found[part, tap, 1], np.uint64(counts[part, tap])
+                reads, writes, count = found[tap, 0], found[tap, 1], np.uint64(spans[tap, 2])
                 for j in range(near):
                     place, out = places[j], outs[j]
                     hit = keys[np.uint64(place)] == chunk[np.uint64(out)] + step + i
                     reads[count], writes[count], places[j] = place, first + out, place + hit
                     count += np.uint64(hit)
-                counts[part, tap] = count
-        task = take_ticket(tickets[1])
-
-
-@numba.njit(inline="always")
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    """An assignment to a slice takes seconds to compile, and is slower."""
-    for i in range(len(source)):
-        target[i] = source[i]
+                spans[tap, 2] = count
+        column = take_ticket(tickets[1])
 
 
 @numba.njit(inline="always")
 def _padded(keys: np.ndarray, spare: int, value: int) -> np.ndarray:
     longer = np.empty(len(keys) + spare, np.int64)
-    _copy(keys, longer)
+    for i in range(len(keys)):  # assigning an array to a slice takes seconds to compile
+        longer[i] = keys[i]
     longer[len(keys) :] = value
     return longer
 
 
-@numba.njit("(i8[::1], i8[::1], i8[::1], i8, i8)", cache=True, nogil=True)
+@numba.njit("(i8[::1], i8[::1], i8[::1], i8, i8, i8)", cache=True, nogil=True)
 def _search(
-    keys: np.ndarray, queries: np.ndarray, columns: np.ndarray, run: int, threads: int
+    keys: np.ndarray, queries: np.ndarray, columns: np.ndarray, run: int, taps: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    taps, most = len(columns) * run, min(len(keys), -(-len(queries) // threads))
-    found = np.empty((threads, taps, 2, most + 1), np.int32)  # mostly never touched
-    counts, scratch = np.zeros((threads, taps), np.int64), np.empty((threads, 2, CHUNK), np.int64)
-    lists = _padded(keys, 1, LAST_KEY), _padded(queries, AT_ONCE, queries[-1] if len(queries) else 0), len(queries)
-    _columns(threads, (*lists, columns, run, found, counts, scratch, np.zeros((2, 1), np.int64)))
-    rows, spans, end = np.empty(2 * counts.sum(), np.int32), np.empty((taps, 3), np.int64), 0
+    """Each list has room for a pair at every site. Most of that is never touched, and closing the gaps is slow."""
+    room = min(len(keys), len(queries)) + 1
+    rows, spans = np.empty(taps * 2 * room, np.int32), np.empty((taps, 3), np.int64)
     for tap in range(taps):
-        for side in range(2):
-            spans[tap, side] = end
-            for part in range(threads):
-                _copy(found[part, tap, side, : counts[part, tap]], rows[end:])
-                end += counts[part, tap]
-        spans[tap, 2] = end - spans[tap, 1]
+        spans[tap, 0], spans[tap, 1], spans[tap, 2] = 2 * tap * room, (2 * tap + 1) * room, 0
+    lists = _padded(keys, 1, LAST_KEY), _padded(queries, AT_ONCE, queries[-1] if len(queries) else 0), len(queries)
+    scratch, tickets = np.empty((threads, 2, CHUNK), np.int64), np.zeros((2, 1), np.int64)
+    _columns(threads, (*lists, columns, run, rows.reshape(taps, 2, room), spans, scratch, tickets))
     return rows, spans
