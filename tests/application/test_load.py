@@ -194,6 +194,7 @@ def test_an_answer_is_its_own_and_can_be_sent_to_another_process(model, labels):
     assert np.array_equal(pickle.loads(pickle.dumps(answer))["labels"], labels) and np.array_equal(before, POINTS)
 
 
+@pytest.mark.slow
 def test_real_engines_are_right_from_several_threads_and_leave_the_process_as_it_was(project):
     application(
         project,
