@@ -49,6 +49,10 @@ class Features(Tensor):
         features._become(value)
         return features
 
+    def dim(self) -> int:
+        """Asked several times a layer, so it skips torch's dispatch."""
+        return self._shown.dim() if self._value is None else 2
+
     def _become(self, value: Value) -> Features:
         if self._value is not None:
             self._value.release(self)
@@ -61,7 +65,8 @@ class Features(Tensor):
             self._shown, self._value = value.rows.shown(value.matrix(), copy=value.shared), None
             value.release(self)
             with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-                Tensor.set_(self, self._shown)  # a compiled extension reads the memory without asking
+                # A compiled extension reads the memory without asking.
+                Tensor.set_(self, self._shown)  # type: ignore[call-overload]
         return self._shown
 
     @classmethod
@@ -75,7 +80,7 @@ class Features(Tensor):
         return func(*args, **kwargs)
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         current().bypassed = True  # TorchScript comes here without asking, and may have read the stand-in's shape
         raise MustBeEager
 
@@ -111,7 +116,7 @@ def _described(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return None
     name = getattr(getattr(func, "__self__", None), "__name__", None) if func.__name__ == "__get__" else func.__name__
     device = value.run.within.adapter.device
-    if name in ("dim", "ndim", "ndimension", "dtype", "device", "is_cuda", "is_sparse", "requires_grad", "layout"):
+    if name in ("ndim", "ndimension", "dtype", "device", "is_cuda", "is_sparse", "requires_grad", "layout"):
         with torch._C.DisableTorchFunction():
             return func(*args, **kwargs)
     if name == "size" and (*args[1:], *kwargs.values()) in ((1,), (-1,)):

@@ -52,7 +52,7 @@ class Recipe:
         out_channels, in_channels = weight.shape[:2]
         spec = None if norm is None else Norm(name, norm.eps)
         unit = SparseConv(name, call.geometry, in_channels, out_channels, spec, call.bias is not None, self.relu)
-        targets = [unit.weight, unit.bias]
+        targets: list[torch.Tensor | None] = [unit.weight, unit.bias]
         if unit.norm is not None:
             targets += [unit.norm.running_mean, unit.norm.running_var, unit.norm.weight, unit.norm.bias]
         for target, values in zip(targets, [weight, *self.tensors[1:]]):

@@ -13,7 +13,7 @@ from torch import nn
 
 from sparsebench.common.errors import InputError
 from sparsebench.worker.dropin import pending
-from sparsebench.worker.dropin.features import Features, from_engine, on_engine, plain
+from sparsebench.worker.dropin.features import Features, from_engine, on_engine, plain, value_of
 from sparsebench.worker.dropin.fused import Convolved
 from sparsebench.worker.dropin.rows import Rows
 from sparsebench.worker.dropin.running import current
@@ -56,8 +56,9 @@ def convolve(
     run, weight = current(), plain(weight)
     place = run.units.place(owner, weight)
     out_channels, in_channels = run.units.channels(place, weight, lay_out)
-    if feats.size(1) != in_channels:
-        raise InputError(f"{place} takes {in_channels} channels, but its input has {feats.size(1)}")
+    channels = value.channels if (value := value_of(feats)) else feats.size(1)
+    if channels != in_channels:
+        raise InputError(f"{place} takes {in_channels} channels, but its input has {channels}")
     source = on_engine(feats, rows)
     target = rows.after(place, geometry)
     call = Convolved(owner, geometry, weight, plain(bias), lay_out)

@@ -125,8 +125,7 @@ class BatchNorm(Value):
 
     def _alone(self) -> torch.Tensor:
         x = self.operands[0].matrix()
-        *vectors, eps = self._checked()
-        mean, variance, weight, bias = vectors
+        mean, variance, weight, bias, eps = self._checked()
         wide = x.to(mean.dtype)
         return functional.batch_norm(wide, mean, variance, weight, bias, False, 0.0, eps).to(x.dtype)
 

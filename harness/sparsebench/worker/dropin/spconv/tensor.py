@@ -149,7 +149,7 @@ class SparseConvTensor(Sparse):
 
     def rows_and_feats(self) -> tuple[Rows, torch.Tensor] | None:
         rows = self._indices.known_rows(self.spatial_shape, int(self.batch_size))
-        return rows and (rows, self._features)
+        return None if rows is None else (rows, self._features)
 
     def replace_feature(self, feature: torch.Tensor) -> SparseConvTensor:
         new = object.__new__(SparseConvTensor)
@@ -194,7 +194,7 @@ class SparseConvTensor(Sparse):
         return self.replace_feature(-self._features)
 
     def __add__(self, other: SparseConvTensor | torch.Tensor) -> SparseConvTensor:
-        return self.replace_feature(self._features + getattr(other, "features", other))
+        return self.replace_feature(self._features + (other.features if isinstance(other, SparseConvTensor) else other))
 
     __radd__ = __add__
 
