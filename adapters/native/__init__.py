@@ -27,7 +27,7 @@ class Native(Adapter):
     """
 
     offers: ClassVar = ("voxels", ANY_GEOMETRY)
-    precisions: ClassVar = {"cpu": ("fp32", "bf16", "int8"), "cuda": ("fp32", "tf32", "fp16")}
+    precisions: ClassVar = {"cpu": ("fp32", "bf16", "int8"), "cuda": ("fp32", "tf32", "fp16", "bf16", "int8")}
     why_not_training: ClassVar = "it is an inference engine, and has no backward kernels"
     kernels_for: ClassVar = {"cpu": "cpu", "cuda": "gpu"}
 
@@ -37,7 +37,7 @@ class Native(Adapter):
             check_triton()
         self.kernels: Any = importlib.import_module(f"{__name__}.{self.kernels_for[device.type]}")
         self.in_numba = self.kernels_for[device.type] == "cpu"
-        self.description = self.kernels.describe(precision) if self.in_numba else self.kernels.describe()
+        self.description = self.kernels.describe(precision)
         self.fused |= {"bias", "residual", "relu"}
         self.widest = self.growth = 0  # the largest kernel, and the most that the layers can enlarge a grid by
         self.searchers: dict[Geometry, Callable[[Sites, Sites], Any]] = {}

@@ -10,8 +10,9 @@ import torch
 import triton
 
 from sparsebench.worker.adapter import finish
+from sparsebench.worker.quantisation import Int8, dtype_of
 
-from .gpu_maps import TILE_ROWS, KernelMap, output_keys, reverse, searcher, sort_rows
+from .gpu_maps import TILE_ROWS, KernelMap, identity, output_keys, reverse, searcher, sort_rows
 from .gpu_tile import convolution_kernel, join_kernel, round_kernel
 from .gpu_tuning import SMALLEST_SIDE, Choices, Shape, card_of, fastest, shapes_for
 
@@ -22,11 +23,16 @@ MOST_PARTS = 8
 LEAST_PART = 512  # a part of a split reduction sums at least this many products, if all taps are live
 
 
-def describe() -> dict[str, Any]:
+def describe(precision: str) -> dict[str, Any]:
     return {"triton": triton.__version__}
 
 
-def pointwise(weight: torch.Tensor, bias: torch.Tensor, relu: bool, precision: str) -> Callable[..., torch.Tensor]:
+def pointwise(
+    weight: torch.Tensor, bias: torch.Tensor, relu: bool, precision: str, int8: Int8 | None = None
+) -> Callable[..., torch.Tensor]:
+    if int8 is not None:
+        convolve = Convolution(weight, bias, relu, precision, int8)
+        return lambda x, residual: convolve(x, identity(len(x), x.device), len(x), residual)
     matrix = _operand(weight[0].T, precision).T
 
     def multiply(x: torch.Tensor, residual: torch.Tensor | None) -> torch.Tensor:
@@ -47,25 +53,38 @@ def _operand(weight: torch.Tensor, precision: str) -> torch.Tensor:
 class Convolution:
     """Its tile shape is settled by its first frame or by `tune`. Later frames, whatever their size, compile nothing."""
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor, relu: bool, precision: str) -> None:
+    def __init__(
+        self, weight: torch.Tensor, bias: torch.Tensor, relu: bool, precision: str, int8: Int8 | None = None
+    ) -> None:
+        self.precision = "fp32" if precision == "int8" and int8 is None else precision
         self.taps, self.in_channels, self.out_channels = weight.shape
-        self.thin = self.in_channels if self.in_channels < SMALLEST_SIDE else 0
-        if precision == "tf32" and not self.thin:  # tensor cores can transpose only 16-bit operands as they load them
+        self.thin = self.in_channels if self.in_channels < SMALLEST_SIDE and int8 is None else 0
+        # Tensor cores can transpose only 16-bit operands as they load them.
+        if self.precision in ("tf32", "int8") and not self.thin:
             self.weight = _operand(weight.transpose(1, 2), precision).transpose(1, 2)
         else:
             self.weight = _operand(weight, precision)
-        self.bias, self.least, self.precision = bias.float(), 0.0 if relu else -math.inf, precision
+        self.bias, least = bias.float(), 0.0 if relu else -math.inf
+        # A kernel is compiled for its arrays' types, so an array that is not used must have the right one too.
+        if int8 is None:
+            self.weight_sums = self.multipliers = self.bias
+            self.output_type, self.no_residual, self.ending = weight.dtype, self.weight, (1.0, least, 1.0)
+        else:
+            self.weight_sums, self.multipliers = weight.sum(1, dtype=torch.int32).contiguous(), int8.multipliers
+            self.output_type, self.no_residual = dtype_of(int8.output), bias.new_empty(1, dtype=dtype_of(int8.residual))
+            step, inverse = int8.residual.step if int8.residual else 1.0, int8.output.inverse if int8.output else 1.0
+            self.ending = step, least, inverse
         self.card = card_of(weight.device)
-        self.shapes = shapes_for(self.in_channels, self.out_channels, precision)
+        self.shapes = shapes_for(self.in_channels, self.out_channels, self.precision)
         self.shape: Shape | None = None
         self.tuning = False
-        nothing = weight.new_empty((0, self.out_channels))
-        self._join(nothing, self.bias, None, 0)  # compiles it now, since any frame may be the first to be split
+        nothing = weight.new_empty((0, self.out_channels), dtype=self.output_type)
+        self._join(nothing, self.weight_sums, None, 0)  # compiles it now, since any frame may be the first to be split
 
     def __call__(
         self, x: torch.Tensor, kernel_map: KernelMap, sites: int, residual: torch.Tensor | None
     ) -> torch.Tensor:
-        y = x.new_empty((sites, self.out_channels))
+        y = x.new_empty((sites, self.out_channels), dtype=self.output_type)
         launch = functools.partial(self._launch, y, x, kernel_map, residual)
         if self.shape is None or self.tuning:
             self.shape = self._choose(launch, kernel_map.transposed, sites)
@@ -95,12 +114,13 @@ class Convolution:
         rows, taps, transposed = kernel_map
         blocks = rows.shape[0] * -(-self.out_channels // shape.width)
         parts = 1 if transposed else self._parts(blocks)
-        partial = self.bias.new_empty((parts, *y.shape)) if parts > 1 else self.bias  # or any floats: it is not used
+        partial = self.weight_sums.new_empty((parts, *y.shape)) if parts > 1 else self.weight_sums
         width = 1 << (shape.width.bit_length() - 1)
         convolution_kernel[(blocks, self.taps if transposed else parts)](
-            y, partial, x, self.weight, self.bias, y if residual is None else residual, rows, taps,
+            y, partial, x, self.weight, self.weight_sums, self.bias, self.multipliers,
+            self.no_residual if residual is None else residual, rows, taps,
             self.in_channels, self.out_channels, *self.weight.stride()[1:],
-            y.shape[0], self.taps + 1, int(transposed), int(residual is not None), self.least,
+            y.shape[0], self.taps + 1, int(transposed), int(residual is not None), *self.ending,
             PRECISION="tf32" if self.precision == "tf32" else "ieee", THIN=self.thin,
             ROWS=TILE_ROWS, DEPTH=shape.depth, WIDTH=width, EXTRA=shape.width - width,
             num_warps=shape.warps, num_stages=shape.stages, maxnreg=shape.registers,
@@ -109,9 +129,9 @@ class Convolution:
             self._join(y, partial, residual, parts)
 
     def _join(self, y: torch.Tensor, partial: torch.Tensor, residual: torch.Tensor | None, parts: int) -> None:
-        arrays = y, partial, self.bias, y if residual is None else residual
+        arrays = y, partial, self.bias, self.multipliers, self.no_residual if residual is None else residual
         sizes = self.out_channels, y.shape[0], parts
-        join_kernel[(-(-y.numel() // BLOCK),)](*arrays, *sizes, int(residual is not None), self.least, BLOCK=BLOCK)
+        join_kernel[(-(-y.numel() // BLOCK),)](*arrays, *sizes, int(residual is not None), *self.ending, BLOCK=BLOCK)
 
 
 convolution = Convolution

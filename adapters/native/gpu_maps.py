@@ -38,6 +38,7 @@ def sort_rows(sites: Sites, feats: torch.Tensor, level: Level) -> tuple[torch.Te
     """Narrow keys sort in half the passes. Without a grid, their width would change from frame to frame."""
     narrow = level.shape is not None and sites.bits(level.batch_size) <= NARROW_KEY_BITS
     keys, order = (sites.keys.int() if narrow else sites.keys).sort()
+    level.state["given_rows"] = order
     return keys, feats.index_select(0, order)
 
 
@@ -67,6 +68,15 @@ def searcher(geometry: Geometry, device: torch.device) -> Callable[[Sites, Sites
         return _tiled(table, masks.sort(stable=True)[1])
 
     return search
+
+
+def identity(sites: int, device: torch.device) -> KernelMap:
+    """Of a 1x1 layer: one live tap, which reads the row that it writes."""
+    tiles = -(-sites // TILE_ROWS)
+    rows = torch.arange(tiles * TILE_ROWS, dtype=torch.int32, device=device)
+    rows[sites:] = -1
+    taps = torch.arange(1, -1, -1, dtype=torch.int32, device=device)
+    return KernelMap(rows.view(tiles, 1, TILE_ROWS).repeat(1, 2, 1), taps.repeat(tiles, 1))
 
 
 def reverse(kernel_map: KernelMap, geometry: Geometry, sites: int) -> KernelMap:

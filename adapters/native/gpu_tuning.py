@@ -28,13 +28,17 @@ class Shape(NamedTuple):
 
 
 # The largest of each kind. The first serves a layer that has not been tuned.
+SIXTEEN_BITS = (Shape(128, 32, 4, 4), Shape(128, 64, 4, 3), Shape(64, 64, 4, 4), Shape(256, 32, 8, 3))
 SHAPES = {
-    "fp16": (Shape(128, 32, 4, 4), Shape(128, 64, 4, 3), Shape(64, 64, 4, 4), Shape(256, 32, 8, 3)),
+    "int8": (Shape(128, 64, 4, 4), Shape(128, 32, 4, 4), Shape(64, 64, 4, 4)),
+    "fp16": SIXTEEN_BITS,
+    "bf16": SIXTEEN_BITS,
     "tf32": (Shape(128, 32, 4, 3), Shape(128, 16, 4, 4), Shape(64, 32, 4, 4)),
     "fp32": (Shape(64, 16, 4, 3), Shape(128, 16, 8, 3), Shape(128, 16, 4, 2)),
 }
 # By precision, width and depth. These need just over 128, and left to itself ptxas spills the rest to fit more blocks.
 REGISTERS = {("tf32", 96, 16): 168, ("fp16", 128, 16): 168, ("fp16", 256, 16): 168}
+REGISTERS.update({("bf16", 128, 16): 168, ("bf16", 256, 16): 168})
 
 
 def shapes_for(in_channels: int, out_channels: int, precision: str) -> list[Shape]:
@@ -42,7 +46,7 @@ def shapes_for(in_channels: int, out_channels: int, precision: str) -> list[Shap
     fitted: dict[tuple[int, int, int], Shape] = {}
     for shape in SHAPES[precision]:
         width = _side(out_channels, (256, 192, 128, 96, 64, 48, 32, 16), shape.width)
-        depth = _side(in_channels, (64, 32, 16), shape.depth)
+        depth = _side(in_channels, (64, 32) if precision == "int8" else (64, 32, 16), shape.depth)
         warps = shape.warps if 2 * width > shape.width else 4
         registers = REGISTERS.get((precision, width, depth))
         fitted.setdefault((width, depth, warps), Shape(width, depth, warps, shape.stages, registers))

@@ -16,7 +16,7 @@ SMALL = {
     "voxelnext": CORNER,
     "pillarnet18": CORNER,
 }
-PRODUCTS = {"fp32": [], "tf32": ["tf32"], "fp16": ["f16"]}
+PRODUCTS = {"fp32": [], "tf32": ["tf32"], "fp16": ["f16"], "bf16": ["bf16"], "int8": ["s8"]}
 SHARED_BYTES = 99 * 1024  # the least that a card since Ampere gives a block
 
 
@@ -29,7 +29,9 @@ def test_a_pass_waits_for_the_device_at_most_once_for_each_set_of_sites(name):
     assert 0 < sum(found["waits"].values()) <= found["site_sets"], found["waits"]
 
 
-@pytest.mark.parametrize("precision", PRODUCTS)
+@pytest.mark.parametrize(
+    "precision", [pytest.param(one, marks=pytest.mark.slow) if one == "bf16" else one for one in PRODUCTS]
+)
 @pytest.mark.parametrize("capability", [80, *(pytest.param(one, marks=pytest.mark.slow) for one in (87, 90))])
 def test_the_largest_tiles_are_pipelined_in_their_own_arithmetic_and_nothing_spills(capability, precision):
     built = call("compiled", "resources", capability, precision, [(16, 96), (64, 96), (64, 256)], precision == "fp16")
@@ -52,6 +54,24 @@ def test_every_tile_shape_is_right_and_multiplies_what_the_benchmark_counts(prec
     assert all(one["fault"] is None and one["rel_l2"] < 1e-3 for one in found), found
     assert all(one["multiplied"] == one["counted"] > 0 for one in found), found
     assert all(one["split"] == (channels[1] > 96) for one in found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("precision", "cases"),
+    [
+        (
+            "int8",
+            ["int8 every kind of tensor", "int8 largest sums", "int8 ties", "2D floor and transposed", "no sites"],
+        ),
+        ("bf16", ["subm wide channels", "subm 1x1", "2D floor and transposed"]),
+        ("fp32", ["inverse of an uneven layer", "dilation, strided", "floor with a stride of 3", "max pooling"]),
+    ],
+)
+def test_narrow_arithmetic_and_unusual_geometries_conform_on_a_simulated_card(precision, cases):
+    verdicts, split = call("interpreted", "conformed", precision, cases)
+    assert verdicts == dict.fromkeys(cases, "exact")
+    assert split == (precision != "fp32")
 
 
 @pytest.mark.parametrize("channels", [(3, 16), (32, 16)])

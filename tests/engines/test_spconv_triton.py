@@ -2,9 +2,10 @@
 
 import pytest
 
-from sparsebench.worker.checks.conformance import CASES
+from sparsebench.worker.checks import conformance, geometry_conformance
 
 pytestmark = pytest.mark.slow
+CASES = {**conformance.CASES, **geometry_conformance.CASES}
 
 
 def test_every_case_is_exact_but_the_two_without_sites(project):

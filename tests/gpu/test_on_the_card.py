@@ -53,7 +53,7 @@ def unless_refused(adapter, request, *arguments):
         return None
 
 
-@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16", "bf16"])
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16", "bf16", "int8"])
 def test_conformance(bench, adapter, precision):
     with bench.worker(adapter, precision) as ask:
         cases = ask.conformance_cases()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sparsebench.common.calibration import Calibration, LayerScales, Scale
 from sparsebench.common.frame import Frame
 from sparsebench.worker.checks import conformance
 from sparsebench.worker.model.network import Network
@@ -13,6 +14,8 @@ def chain_on(adapter, layers, channels, change_weight=lambda weight: weight):
     seed_weights(chain)
     for layer in chain.layers:
         layer.weight.data = change_weight(layer.weight.data)
+    between = Scale.spanning(4.0, signed=False)
+    adapter.calibration = Calibration({layer.name: LayerScales(between, between, between) for layer in chain.layers})
     return Network(chain, adapter)
 
 

@@ -65,7 +65,7 @@ def _resources(built, constants):
         "registers": registers,
         "spilled_bytes": stack,
         "shared_bytes": built.metadata.shared,
-        "tensor_cores": sorted(set(re.findall(r"mma(?:_async)?\.sync\S*?\.f32\.(\w+)", ptx))),
+        "tensor_cores": sorted(set(re.findall(r"mma(?:_async)?\.sync\S*?\.[fs]32\.(?!sat)(\w+)", ptx))),
         "pipelined": "async_copy_global_to_local" in built.asm["ttgir"],
     }
 

@@ -12,6 +12,7 @@ from native_gpu.chains import chain_on, frame_for
 from native_gpu.counted import multiplied, unseen
 from simulated_card.simulated_card import CARD, simulated_card
 from sparsebench.common.parity import TOLERANCES, compare
+from sparsebench.worker.checks import conformance, geometry_conformance, int8_conformance
 from sparsebench.worker.geometry import floor, subm, transposed
 from sparsebench.worker.model.network import start_oracle, to_arrays
 
@@ -51,6 +52,16 @@ def every_shape(precision, channels):
             parity = compare(_outputs(network), expected, TOLERANCES[precision])
             found[-1] |= {"fault": parity.fault, "rel_l2": parity.rel_l2, "split": "join_kernel" in card.launches}
     return found
+
+
+def conformed(precision, cases):
+    """Each case's verdict, and whether any reduction was split."""
+    suites = [int8_conformance] * 2 if precision == "int8" else [geometry_conformance, conformance]
+    with simulated_card() as card:
+        found = [
+            suites[case not in geometry_conformance.CASES].check(case, Native(CARD, precision, {})) for case in cases
+        ]
+    return {one.case: f"{one.verdict} {one.detail}".strip() for one in found}, "join_kernel" in card.launches
 
 
 def tf32_layer(channels):

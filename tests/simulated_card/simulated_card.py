@@ -150,7 +150,7 @@ def _interpreting(card):
     if os.environ.get("TRITON_INTERPRET") != "1":
         yield
         return
-    from triton.runtime.interpreter import GridExecutor
+    from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
 
     launch = GridExecutor.__call__
 
@@ -162,8 +162,33 @@ def _interpreting(card):
                 raise ValueError(f"{executor.fn.__name__}: a pointer argument cannot be accessed from Triton")
             return launch(executor, *arguments, **options)
 
-    with _replaced(GridExecutor, {"__call__": counted}):
+    with _replaced(GridExecutor, {"__call__": counted}), _replaced(InterpreterBuilder, _with_bf16(InterpreterBuilder)):
         yield
+
+
+def _with_bf16(builder):
+    """The interpreter keeps bf16 as integers: it would multiply those, and cut where a card rounds to the nearest."""
+    import numpy as np
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    dot, cast = builder.create_dot, builder.cast_impl
+
+    def widened(values):
+        if values.dtype.scalar != tl.bfloat16:
+            return values
+        return TensorHandle((values.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+    def rounding_cast(self, values, kind):
+        if (values.dtype.scalar, kind.scalar) != (tl.float32, tl.bfloat16):
+            return cast(self, values, kind)
+        bits = values.data.view(np.uint32)
+        return TensorHandle(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16), tl.bfloat16)
+
+    return {
+        "create_dot": lambda self, a, b, *rest: dot(self, widened(a), widened(b), *rest),
+        "cast_impl": rounding_cast,
+    }
 
 
 @contextmanager

@@ -6,5 +6,5 @@ from .native import Native
 
 
 class InterpretedNative(Native):
-    precisions: ClassVar = {"cpu": ("fp32", "fp16")}
+    precisions: ClassVar = {"cpu": ("fp32", "fp16", "int8")}
     kernels_for: ClassVar = {"cpu": "gpu"}
