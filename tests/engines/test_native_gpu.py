@@ -71,7 +71,7 @@ def test_every_tile_shape_is_right_and_multiplies_what_the_benchmark_counts(prec
 def test_narrow_arithmetic_and_unusual_geometries_conform_on_a_simulated_card(precision, cases):
     verdicts, split = call("interpreted", "conformed", precision, cases)
     assert verdicts == dict.fromkeys(cases, "exact")
-    assert split == (precision != "fp32")
+    assert split
 
 
 @pytest.mark.parametrize("channels", [(3, 16), (32, 16)])
