@@ -147,7 +147,7 @@ def main() -> None:
     parser.add_argument("--before", type=Path, help="an earlier checkout, whose native engine is timed too")
     parser.add_argument("--others", nargs="+", default=["spconv", "minkowski"])
     parser.add_argument("--workloads", nargs="+", help="only these")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4)
     given = parser.parse_args()
     scans = {SMALL: given.submap, "minkunet34": given.kitti_scan}
     scans |= dict.fromkeys(["pillarnet18", "pillarnet34", "voxelnext"], given.nuscenes_sweeps | given.sweeps_input)
