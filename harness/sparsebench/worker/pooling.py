@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from torch import nn
@@ -37,7 +37,7 @@ class SparsePool(nn.Module):
 
 def global_pool(x: SparseTensor, how: Pooling) -> torch.Tensor:
     """A row for each sample of the batch: the maximum, average or sum over its sites, or zeros if it has none."""
-    reduce = {"max": torch.amax, "average": torch.mean, "sum": torch.sum}[_known(how)]
+    reduce: Any = {"max": torch.amax, "average": torch.mean, "sum": torch.sum}[_known(how)]
     feats, samples = x.feats, [x.feats]
     if x.level.batch_size > 1:
         numbers = x.coords[:, 0]
