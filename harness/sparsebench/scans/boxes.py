@@ -54,7 +54,7 @@ def read_boxes(path: Path, classes: Sequence[str]) -> dict[str, np.ndarray]:
                     "Rename it, or remove the boxes that are not to be scored."
                 )
             if inside != 0:  # no detector can see a box without points
-                found.append((labels[text], *centre))
+                found.append((labels[text], centre[0], centre[1]))
         return {name: np.array(rows, np.float64).reshape(-1, 3) for name, rows in boxes.items()}
 
 
