@@ -1,6 +1,6 @@
 """The result format. A record is one job: every engine on one workload, measured together.
 
-What was not measured is None, never zero. docs/results.md describes each field.
+What was not measured is None, never zero. docs/reference.md describes the format.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The result format of tiled jobs. A record is one cloud in one tiling, on each engine in turn. See docs/maps.md."""
+"""The result format of tiled jobs. A record is one cloud in one tiling, on each engine in turn."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ def evaluate(request: Request, boxes: Path | None, positions: list[str]) -> list
     positions = positions or ([workload.input.positions] if workload.input.positions else [])
     truth = ground_truth(workload, source.samples, boxes, positions)
     if not any(map(truth.read, range(len(truth.samples)))):
-        raise InputError(f"none of the {len(source.samples):,} scans has labels; docs/accuracy.md says where they go")
+        raise InputError(f"none of the {len(source.samples):,} scans has labels; docs/scans.md says where they go")
     if jobs[0].calibration:  # the plan kept it apart from the one frame, and not from all that are scored
         calibration = held_out(workload, source.model_copy(update={"frames": [truth.samples]}))
         jobs = [job.model_copy(update={"calibration": calibration}) for job in jobs]

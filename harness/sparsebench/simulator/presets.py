@@ -1,4 +1,4 @@
-"""The sensors, and the streets that make their frames as sparse as real ones (docs/simulator.md)."""
+"""The sensors, and the streets that make their frames as sparse as real ones (docs/scans.md)."""
 
 from collections.abc import Callable
 from dataclasses import replace
