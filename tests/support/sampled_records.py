@@ -7,12 +7,12 @@ from itertools import count
 import numpy as np
 
 from sparsebench.common.records import Record, Sampling
-from sparsebench.common.schedule import Schedule, Thresholds
+from sparsebench.common.schedule import Schedule, Thresholds, gate_looks
 from sparsebench.results.analysis.stats import t_quantile
 from sparsebench.station.stopping import reason_to_stop
 from support.made_up_records import case, failed, record
 
-LOOKS, ERROR_RATE, PASSES = [4, 6, 8, 10, 12, 14], 0.05, 6
+LOOKS, ERROR_RATE, PASSES = list(gate_looks(14)), 0.05, 6
 T_QUANTILES = [t_quantile(look - 1, ERROR_RATE / len(LOOKS)) for look in LOOKS]
 
 

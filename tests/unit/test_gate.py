@@ -6,23 +6,24 @@ import numpy as np
 import pytest
 
 from sparsebench.common.intervals import Interval
-from sparsebench.common.schedule import Thresholds
+from sparsebench.common.schedule import Schedule, Thresholds, gate_looks
 from sparsebench.results.analysis import gate, stats
 from sparsebench.results.analysis.results import FrameResult
+from sparsebench.station.stopping import reason_to_stop
 from support.made_up_records import case, record
-from support.sampled_records import sampled
+from support.sampled_records import LOOKS, T_QUANTILES, sampled
 
 THRESHOLDS = Thresholds()
 
 
-def verdict(change, random):
-    made = sampled({"old": 10.0, "new": 10.0 * change}, random, THRESHOLDS)
+def verdict(change, random, **noise):
+    made = sampled({"old": 10.0, "new": 10.0 * change}, random, THRESHOLDS, **noise)
     return gate.compare(*(FrameResult(made, case) for case in made.cases), THRESHOLDS, workloads=1).verdict
 
 
-def verdicts(change):
+def verdicts(change, **noise):
     random = np.random.default_rng(0)
-    return Counter(verdict(change, random) for _ in range(500))
+    return Counter(verdict(change, random, **noise) for _ in range(500))
 
 
 def test_repeated_looks_keep_false_alarms_under_the_error_rate():
@@ -34,6 +35,24 @@ def test_repeated_looks_keep_false_alarms_under_the_error_rate():
 @pytest.mark.parametrize(("change", "expected"), [(1.05, "slower"), (1 / 1.05, "faster")])
 def test_a_change_of_five_percent_is_called(change, expected):
     assert verdicts(change)[expected] >= 475
+
+
+def test_on_a_quiet_host_an_early_look_does_not_pass_a_change_of_three_percent():
+    assert verdicts(1.03, between=0.005)["slower"] >= 475
+
+
+@pytest.mark.parametrize(("most", "looks"), [(4, (3, 4)), (5, (3, 4, 5)), (14, (3, 4, 6, 9, 14))])
+def test_looks_thin_out_and_end_at_the_most_processes(most, looks):
+    assert gate_looks(most) == looks
+
+
+@pytest.mark.parametrize(
+    ("map_ms", "expected"),
+    [([1.0, 1.1, 0.9], "settled"), ([1.1, 1.2, 1.4], None), ([1.3, 1.31, 1.3], "settled"), ([], "settled")],
+)
+def test_a_gate_samples_on_while_kernel_maps_seem_slower_but_are_not_shown_to_be(map_ms, expected):
+    latencies, maps = [[[10.0]] * 3, [[10.0], [10.01], [9.99]]], [[[1.0]] * 3, [[ms] for ms in map_ms]]
+    assert reason_to_stop(latencies, 3, 3, Schedule(looks=LOOKS), T_QUANTILES, THRESHOLDS, maps) == expected
 
 
 @pytest.mark.parametrize(

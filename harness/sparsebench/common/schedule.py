@@ -5,12 +5,22 @@ The command line reads its defaults here, so this imports nothing heavy.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
 # Identical code timed at different moments on a shared host differs by about this standard deviation.
 DRIFT = 0.10
 FEWEST_PROCESSES = 2  # that give an interval
+FIRST_GATE_LOOK = 3
+
+
+def gate_looks(most_processes: int) -> tuple[int, ...]:
+    """3, 4, 6, 9, 14 and so on. Each look takes a share of the error rate, so they thin out."""
+    looks = [FIRST_GATE_LOOK, FIRST_GATE_LOOK + 1]
+    while looks[-1] < most_processes:
+        looks.append(math.ceil(1.5 * looks[-1]))
+    return (*(look for look in looks if look < most_processes), most_processes)
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,10 @@ class EngineRun:
         return [process.latency_ms for process in self.case.processes]
 
     @property
+    def map_times(self) -> list[list[float]]:
+        return [process.kernel_map_ms for process in self.case.processes]
+
+    @property
     def imports(self) -> list[str]:
         """What only one of several processes loaded was generated there, or served a compiler whose cache was cold."""
         counts = Counter(path for paths in self._imports for path in paths)
@@ -105,7 +109,7 @@ class EngineRun:
 
     @_while_ok
     def launch(self, for_memory: bool = False) -> None:
-        """Start a fresh process, without waiting for it. One for the memory probe loads no network until its turn."""
+        """Start a fresh process, without waiting for it. One for the memory probe loads no network yet."""
         assert self.spec is not None
         self._for_memory = for_memory
         variables, network = (EXACT_MEMORY, None) if for_memory else ({}, self.job.network)
@@ -116,8 +120,22 @@ class EngineRun:
         assert self._worker is not None and self.case.stack is not None
         versions = self._worker.started()
         self.case.stack.torch, self.case.stack.cuda = versions.torch, versions.cuda
-        if self._for_memory:
-            self._ask().load(self.job.network)
+        if not self._for_memory:
+            self._open_frames()
+
+    @_while_ok
+    def begin_loading(self) -> None:
+        """In a process for the memory probe, without waiting."""
+        assert self._worker is not None
+        self._worker.unawaited().load(self.job.network)
+
+    @_while_ok
+    def await_loading(self) -> None:
+        assert self._worker is not None
+        self._worker.receive()
+        self._open_frames()
+
+    def _open_frames(self) -> None:
         verified_folder = f"{self.tuning_folder}.verified" if self._in_int8 else None
         self._ask().open_frames(self.job.frames, self.job.references, self.job.task, verified_folder)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import time
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Callable, Iterator
 
 from sparsebench.common.records import Sampling
@@ -16,6 +18,9 @@ from sparsebench.station.stopping import reason_to_stop
 
 MEMORY_HEADROOM = 0.8
 STEADY_ALLOCATOR_GROWTH = 1.5  # a timing process keeps freed memory, which the probe's hands back
+LOADING_BYTES = 40  # for each parameter: ample for its copy in float64 and an engine's own layouts
+# A gate's process has shown its speed after this many passes, which took at least this share of its time.
+ENOUGH_PASSES, LEAST_SHARE = 12, 0.4
 SLOW_TURN_S = 2  # above this, kernel maps and layers are timed in the first process only
 ENERGY_ROUNDS = 3
 QUIET_S = 15
@@ -29,13 +34,28 @@ def _shuffled(runs: list[EngineRun]) -> list[EngineRun]:
     return random.sample(running(runs), len(running(runs)))
 
 
+def _turns(runs: list[EngineRun]) -> Iterator[list[EngineRun]]:
+    """Shuffled orders in which no engine follows itself, so two engines alternate from a random start.
+
+    A pass that follows its own engine's finds the processor's caches warm, and on a small frame is several percent
+    faster for it.
+    """
+    last = None
+    while order := _shuffled(runs):
+        if len(order) == 1 or order[0] is not last:
+            yield order
+            last = order[-1]
+
+
 @contextmanager
 def _launched(group: list[EngineRun], for_memory: bool = False) -> Iterator[None]:
-    with ExitStack() as stack:
+    try:
         for run in group:
-            stack.callback(run.close)
             run.launch(for_memory)
         yield
+    finally:
+        with ThreadPoolExecutor() as pool:  # the kernel takes a while to free each one's memory
+            list(pool.map(EngineRun.close, group))
 
 
 class Scheduler:
@@ -69,14 +89,28 @@ class Scheduler:
                 run.rehearse()
 
     def measure_memory(self) -> None:
-        """One model at a time: whether they fit together is not known yet. On a GPU, also one process at a time."""
+        """One engine at a time: whether their passes fit together is not known yet. On a GPU, also one process."""
         for group in [[one] for one in self.runs] if self.on_gpu else [self.runs]:
             before = self.sensors.memory_mb() if self.on_gpu else None
             with _launched(group, for_memory=True):
                 for run in group:
                     run.await_start()
-                    run.measure_memory(before[0] if before else None)
-                    run.close()
+                for loading in [group] if self._weights_fit_together() else [[one] for one in group]:
+                    self._load_and_measure_memory(loading, before[0] if before else None)
+
+    def _weights_fit_together(self) -> bool:
+        workload = self.job.facts.workload
+        each_bytes = LOADING_BYTES * (workload.parameters + workload.encoder_parameters)
+        return len(self.runs) * each_bytes < MEMORY_HEADROOM * available_memory()
+
+    def _load_and_measure_memory(self, group: list[EngineRun], used_before_mb: float | None) -> None:
+        for run in group:
+            run.begin_loading()
+        for run in group:
+            run.await_loading()
+        for run in group:
+            run.measure_memory(used_before_mb)
+            run.close()
 
     def _fit_together(self) -> bool:
         runs = running(self.runs)
@@ -103,8 +137,9 @@ class Scheduler:
                 self._round(group, done)
             seconds = time.monotonic() - start
             latencies = [one.latencies if one.ok else None for one in self.runs]
+            maps = [one.map_times for one in self.runs]
             stopped_by = reason_to_stop(
-                latencies, done, seconds - self._energy_s, self.schedule, self.job.t_quantiles, self.gate
+                latencies, done, seconds - self._energy_s, self.schedule, self.job.t_quantiles, self.gate, maps
             )
             if stopped_by:
                 return Sampling(list(looks), self.schedule.error_rate, stopped_by, together, seconds)
@@ -125,6 +160,11 @@ class Scheduler:
         for run in group:
             run.sensor_log.rivals += rivals
 
+    def _timed_enough(self, passes: int, seconds_each: float) -> bool:
+        """A gate wants only the ratio, whose doubt soon lies between processes. A run also wants the slowest passes."""
+        share = LEAST_SHARE if self.gate and passes >= ENOUGH_PASSES else 1
+        return seconds_each >= share * self.schedule.process_s
+
     def _round(self, group: list[EngineRun], number: int) -> None:
         """A fresh process for each engine. Every frame is timed equally often."""
         frames = len(self.job.frames)
@@ -141,23 +181,24 @@ class Scheduler:
                 if self.on_gpu:
                     run.visit_frames()
             start, turns = time.monotonic(), 0
-            while running(group) and (
-                not turns or turns % frames or time.monotonic() - start < self.schedule.process_s * len(group)
-            ):
-                for run in _shuffled(group):
+            orders = _turns(group)
+            for turns, order in enumerate(orders, 1):
+                for run in order:
                     run.timed_pass()
-                turns += 1
+                if turns % frames == 0 and self._timed_enough(turns, (time.monotonic() - start) / len(group)):
+                    break
             slow = time.monotonic() - start >= SLOW_TURN_S * turns
             if number == 1:
                 for run in group:
                     run.check_again()
                     run.score()
-                    run.measure_dense_rate()
+                    if not self.gate:
+                        run.measure_dense_rate()
             if number == 1 or self.gate or not slow:
-                for _ in range(min(max(turns // 5, 1), 10)):
-                    for run in _shuffled(group):
+                for order in itertools.islice(orders, min(max(turns // 5, 1), 10)):
+                    for run in order:
                         run.time_kernel_maps()
-                for run in _shuffled(group):
+                for run in next(orders, []):
                     run.time_layers()
             if number == 1:
                 for run in group:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -105,12 +106,15 @@ class Station:
             sampling = scheduler.measure()
         if self.describe().hardware != host.hardware:
             raise InputError(f"the power mode of {host.name} changed during {job.label}; repeat the command")
-        for run in scheduler.runs:
-            if run.spec and run.case.stack:
-                with suppress(Unavailable):  # an interpreter that has gone will not be taken for the same one
-                    run.case.stack.code = interpreters.probe(run.spec.interpreter, self.root, run.imports, began_s).code
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda run: self._hash_loaded_code(run, began_s), scheduler.runs))
         voxelise_ms = [self._voxelise_ms(paths, job.network.voxels) for paths in job.points]
         return Measured(host, voxelise_ms, sampling, [run.case for run in scheduler.runs])
+
+    def _hash_loaded_code(self, run: EngineRun, since_s: float) -> None:
+        if run.spec and run.case.stack:
+            with suppress(Unavailable):  # an interpreter that has gone will not be taken for the same one
+                run.case.stack.code = interpreters.probe(run.spec.interpreter, self.root, run.imports, since_s).code
 
     def _voxelise_ms(self, paths: list[str], spec: VoxelSpec) -> float:
         """From points in memory to voxels in memory: the median of three."""

@@ -24,13 +24,15 @@ LARGEST_READ_BYTES = 8_000_000  # a larger library that pip did not install is k
 
 
 class Installed:
-    def __init__(self) -> None:
+    def __init__(self, with_files: bool) -> None:
         self.packages: dict[str, tuple[str, str]] = {}  # the version, and a hash of the list of files
         self.files: dict[str, tuple[str, str, float]] = {}  # the hash and size that pip noted, and when it did
         for package in importlib.metadata.distributions():
             about, listing = package.metadata, package.read_text("RECORD") or ""
             name = (about["Name"] or "").lower().replace("_", "-")
             self.packages.setdefault(name, (about["Version"] or "", f"{zlib.crc32(listing.encode()):08x}"))
+            if not with_files:
+                continue
             rows, base = [row for row in csv.reader(listing.splitlines()) if len(row) == 3], package.locate_file("")
             own = [Path(f"{base}/{row[0]}") for row in rows if row[0].endswith(".dist-info/RECORD")]
             installed_s = max((path.stat().st_mtime for path in own if path.exists()), default=0.0)
@@ -70,7 +72,7 @@ def name_of(path: Path) -> str:
 
 
 def main(mark: str, code: list[str], since_s: float | None, boot_id: str) -> None:
-    installed, hashes, changed = Installed(), {}, []
+    installed, hashes, changed = Installed(with_files=bool(code)), {}, []
     for given in code:
         root, files = locate(given), []
         for path in code_files(str(root)):

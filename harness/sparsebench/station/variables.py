@@ -48,6 +48,7 @@ def fair(threads: int, precision: str) -> Variables:
         **{f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")},
         "OMP_WAIT_POLICY": "passive",  # spinning threads would slow whichever engine has the turn
         "PYTHONSAFEPATH": None,
+        "PYTHONDONTWRITEBYTECODE": None,  # as many images set it; every process would compile the staged code again
         "CUDA_LAUNCH_BLOCKING": None,
         # torch's flags reach neither an engine's own calls of cuBLAS nor Triton, and NVIDIA's images override them.
         "NVIDIA_TF32_OVERRIDE": None if precision == "tf32" else "0",

@@ -38,10 +38,14 @@ class Worker(Child):
         super().__init__(words, root, environment, timeout_s and timeout_s + spec.extra_timeout_s)
         with suppress(OSError):  # if memory runs out, let it be the engine that goes and not the driver
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
-        cast(Requests, Proxy(self.send)).start(spec.engine, network)
+        self.unawaited().start(spec.engine, network)
 
     def started(self) -> Versions:
         return self.receive()
+
+    def unawaited(self) -> Requests:
+        """Each returns at once, and `receive` gives its answer."""
+        return cast(Requests, Proxy(self.send))
 
     def requests(self, extra_s: float = 0) -> Requests:
         """Each may take that much longer than the time-out."""
