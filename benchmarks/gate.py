@@ -1,12 +1,22 @@
 """How often the upgrade gate errs, and how long it takes beside pyperf: MinkLoc3D on real spconv workers.
 
-    python benchmarks/gate.py DIRECTORY [PART...]
+    python benchmarks/gate.py DIRECTORY SCAN [--columns N] [--dtype D] [--part PART]...
 
-It needs a quiet machine, and about an hour on two cores. It resumes from DIRECTORY.
+| Part | Trials |
+|---|---|
+| pyperf | a verdict on a slowdown of 5%, three times, in turns with pyperf's |
+| slowdown | 20 on a slowdown of 3% |
+| identical | 60 on identical code |
+| loaded, only if named | 20 on identical code, beside a bursty load |
+| probes, only if named | planted memory, a leak and slow kernel maps |
+
+It needs a quiet machine, and about a quarter of an hour. It resumes from DIRECTORY, and prints its figures so far
+after each trial.
 """
 
 from __future__ import annotations
 
+import argparse
 import multiprocessing
 import os
 import random
@@ -17,6 +27,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,34 +36,51 @@ from pyperf._utils import is_significant
 from scipy.stats import mannwhitneyu
 from trials import HERE, Trials
 
+from sparsebench.cache.digests import digest, file_digest
 from sparsebench.common import channel
 from sparsebench.config.engine import Engine
 from sparsebench.config.request import Request
 from sparsebench.run.plan import make_plan
 
-WORKLOAD = ("--workload", "minkloc3d")
+Trial = dict[str, Any]
 
 
-def planted(trials: Trials, name: str, **settings: float) -> str:
-    trials.write(f"envs/{name}.yaml", {"extends": "spconv", "adapter": "planted", "settings": settings})
-    return name
+@dataclass(frozen=True)
+class Bench:
+    trials: Trials
+    request: dict[str, Any]  # the flags that every comparison shares
+
+    def compare(self, name: str, candidate: str, *more: object) -> Trial:
+        flags = [f"--{key}={value}" for key, value in self.request.items()]
+        return self.trials.once(name, lambda: self.trials.compare("spconv", candidate, *flags, *more))
+
+    def planted(self, name: str, **settings: float) -> str:
+        self.trials.write(f"envs/{name}.yaml", {"extends": "spconv", "adapter": "planted", "settings": settings})
+        return name
+
+    def fill_caches(self, candidate: str) -> None:
+        """Outside any trial, as pyperf gets its environment and its frame ready made."""
+        self.compare(f"caches-{candidate}", candidate, "--max-processes", 4)
 
 
-def series(trials: Trials, name: str, candidate: str, count: int) -> list[dict[str, Any]]:
-    found = [trials.once(f"{name}-{i}", lambda: trials.compare("spconv", candidate, *WORKLOAD)) for i in range(count)]
-    ratio = statistics.median(one["latency_ratio"]["estimate"] for one in found)
-    called = sum(bool(one["regressions"]) or one["verdict"] == "faster" for one in found)
-    print(
-        f"{name}: {dict(Counter(one['verdict'] for one in found))}; a regression or improvement on any metric in "
-        f"{called} of {count}; median ratio {ratio:.3f}, "
-        f"{statistics.median(one['processes'] for one in found):g} pairs, "
-        f"{statistics.median(one['seconds'] for one in found):.1f} s"
-    )
+def series(bench: Bench, name: str, candidate: str, count: int) -> None:
+    bench.fill_caches(candidate)
+    found: list[Trial] = []
+    for number in range(count):
+        found.append(bench.compare(f"{name}-{number}", candidate))
+        ratios = [one["latency_ratio"]["estimate"] for one in found]
+        called = sum(bool(one["regressions"]) or one["verdict"] == "faster" for one in found)
+        print(
+            f"{name}, {len(found)} of {count}: {dict(Counter(one['verdict'] for one in found))}; "
+            f"a change on any metric in {called}; ratios {min(ratios):.3f} to {max(ratios):.3f}, "
+            f"median {statistics.median(ratios):.3f}; {statistics.median(one['processes'] for one in found):g} pairs, "
+            f"{statistics.median(one['seconds'] for one in found):.1f} s",
+            flush=True,
+        )
     print(f"  called different by other tools' rules on the same samples: {dict(sum(map(peers, found), Counter()))}")
-    return found
 
 
-def peers(trial: dict[str, Any]) -> Counter[str]:
+def peers(trial: Trial) -> Counter[str]:
     old, new = (np.concatenate([p["latency_ms"] for p in case["processes"]]) for case in trial["cases"])
     change = np.median(new) / np.median(old)
     return Counter(
@@ -85,23 +113,22 @@ def bursty_load() -> Iterator[None]:
         load.kill()
 
 
-def quiet(trials: Trials) -> None:
-    series(trials, "quiet", "spconv", 40)
+def identical(bench: Bench) -> None:
+    series(bench, "identical", "spconv", 60)
 
 
-def loaded(trials: Trials) -> None:
+def loaded(bench: Bench) -> None:
     with bursty_load():
-        series(trials, "loaded", "spconv", 40)
+        series(bench, "loaded", "spconv", 20)
 
 
-def slowdown(trials: Trials) -> None:
-    series(trials, "slowdown", planted(trials, "slow", slowdown=0.05), 20)
+def slowdown(bench: Bench) -> None:
+    series(bench, "slowdown", bench.planted("slow-3", slowdown=0.03), 20)
 
 
-def probes(trials: Trials) -> None:
-    def against(name: str, **settings: float) -> dict[str, Any]:
-        engine = planted(trials, name, **settings)
-        return trials.once(name, lambda: trials.compare("spconv", engine, *WORKLOAD, "--max-processes", 4))
+def probes(bench: Bench) -> None:
+    def against(name: str, **settings: float) -> Trial:
+        return bench.compare(name, bench.planted(name, **settings))
 
     before, after = against("allocation", hold_mb=100)["peak_memory_mb"]
     print(f"100 MB outside torch: reported as {after - before:.1f} MB")
@@ -112,17 +139,12 @@ def probes(trials: Trials) -> None:
     print(f"{2 * cases[1]['kernel_maps']} ms of delay in kernel maps: reported as {new - old:.2f} ms")
 
 
-def pyperf(trials: Trials) -> None:
-    slow = planted(trials, "slow", slowdown=0.05)
-    os.chdir(trials.directory)
-    (job,) = make_plan(Request(workload=["minkloc3d"], engine=["spconv", slow])).jobs
+def under_pyperf(bench: Bench, candidate: str) -> Trial:
+    """Its time is that of its own commands alone."""
+    (job,) = make_plan(Request(**bench.request, engine=["spconv", candidate])).jobs
     prepared = job.prepared()
-    if not Path("pyperf-package").exists():
-        subprocess.run(
-            [sys.executable, "-m", "pip", "install", "-q", "--target", "pyperf-package", "pyperf"], check=True
-        )
 
-    def side(engine: Engine, output: Path) -> None:
+    def side(engine: Engine, output: Path) -> float:
         worker = job.setup(engine).worker_spec(job.workload.plugin, str)
         paths = [worker.code, str(Path("pyperf-package").resolve())]
         case = channel.encode([worker.engine, prepared.network, list(map(str, prepared.frames.paths))])
@@ -130,29 +152,52 @@ def pyperf(trials: Trials) -> None:
         output.unlink(missing_ok=True)
         command = [worker.interpreter.python, "-P", HERE / "pyperf_side.py", "--output", output]
         inherit = ["--inherit-environ", ",".join(variables), "--quiet"]
+        start = time.monotonic()
         subprocess.run([*command, *inherit], env=os.environ | variables, check=True, capture_output=True)
+        return time.monotonic() - start
 
-    def theirs() -> dict[str, Any]:
-        outputs = [Path("old.pyperf"), Path("new.pyperf")]
-        for engine, output in zip(job.engines, outputs, strict=True):
-            side(engine, output)
-        command = [sys.executable, "-m", "pyperf", "compare_to", *outputs]
-        return {"verdict": subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()}
+    outputs = [Path("old.pyperf"), Path("new.pyperf")]
+    seconds = sum(map(side, job.engines, outputs))
+    command = [sys.executable, "-m", "pyperf", "compare_to", *outputs]
+    verdict = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return {"verdict": " ".join(verdict.split()), "own_seconds": seconds}
 
+
+def pyperf(bench: Bench) -> None:
+    slow = bench.planted("slow-5", slowdown=0.05)
+    bench.fill_caches(slow)
+    if not Path("pyperf-package").exists():
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-q", "--target", "pyperf-package", "pyperf"], check=True
+        )
     seconds = []
-    for i in range(5):
-        ours = trials.once(f"slowdown-{i}", lambda: trials.compare("spconv", slow, *WORKLOAD))
-        other = trials.once(f"pyperf-{i}", theirs)
-        print(f"  ours {ours['seconds']:.0f} s, {ours['verdict']}; pyperf {other['seconds']:.0f} s, {other['verdict']}")
-        seconds.append((ours["seconds"], other["seconds"]))
-    mine, pyperfs = map(statistics.median, zip(*seconds, strict=True))
-    print(f"median time to a verdict: {mine:.1f} s against pyperf's {pyperfs:.1f} s, a ratio of {mine / pyperfs:.2f}")
+    for number in range(3):
+        ours = bench.compare(f"ours-{number}", slow)
+        print(f"ours: {ours['seconds']:.1f} s, {ours['verdict']}, {ours['latency_ratio']['estimate']:.3f}", flush=True)
+        theirs = bench.trials.once(f"pyperf-{number}", lambda: under_pyperf(bench, slow))
+        seconds.append((ours["seconds"], theirs["own_seconds"]))
+        mine, pyperfs = map(statistics.median, zip(*seconds, strict=True))
+        print(f"pyperf: {theirs['own_seconds']:.1f} s, {theirs['verdict']}")
+        print(f"medians of {len(seconds)}: {mine:.1f} s against {pyperfs:.1f} s, {mine / pyperfs:.3f}", flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (pyperf, slowdown, identical, loaded, probes)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("directory", type=Path)
+    parser.add_argument("scan", type=Path)
+    parser.add_argument("--columns")
+    parser.add_argument("--dtype")
+    parser.add_argument("--part", action="append", choices=parts)
+    given = parser.parse_args()
+    layout = {key: value for key in ("columns", "dtype") if (value := getattr(given, key))}
+    request = {"workload": "minkloc3d", "scan": str(given.scan.resolve()), **layout}
+    trials = Trials(given.directory / digest(file_digest(given.scan), layout))  # no scan resumes another's trials
+    os.chdir(trials.directory)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled, and so is pyperf
+    for name in given.part or ("pyperf", "slowdown", "identical"):
+        parts[name](Bench(trials, request))
 
 
 if __name__ == "__main__":
-    # pyperf comes first, so that the first five slowdown trials alternate with its runs.
-    parts = {part.__name__: part for part in (pyperf, slowdown, probes, quiet, loaded)}
-    trials = Trials(Path(sys.argv[1]))
-    trials.once("caches", lambda: trials.compare("spconv", "spconv", *WORKLOAD, "--max-processes", 4))
-    for name in sys.argv[2:] or parts:
-        parts[name](trials)
+    main()
