@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# For `bench`, modules are compiled as they are first imported: compiling every one would double the installation.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench test test-slow test-gpu ten-minutes lint
 
@@ -32,7 +34,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --no-compile --editable .
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python

@@ -50,6 +50,7 @@ rule environment:
     shell: "{STEP:q} environment {wildcards.run} {wildcards.engine}"
 
 
+# On a cluster only: its compute nodes may not see the scans. Elsewhere the next rule makes the frames.
 rule frames:
     input: rules.plan.output
     output: touch(f"{RUN}/frames/{{job}}")
@@ -57,7 +58,7 @@ rule frames:
 
 
 rule reference:
-    input: rules.frames.output, DOWNLOADED
+    input: rules.frames.output if pending.queued else rules.plan.output, DOWNLOADED
     output: touch(f"{RUN}/reference/{{job}}")
     threads: max(1, workflow.cores // max(1, len(pending.jobs)))
     resources: gpu=pending.gpus

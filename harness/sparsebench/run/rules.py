@@ -48,7 +48,9 @@ class Rules:
         steps.prepare_inputs(self._plan().jobs[int(number)])
 
     def reference(self, number: str, threads: str) -> None:
-        steps.prepare_references(self._plan().jobs[int(number)], int(threads))
+        job = self._plan().jobs[int(number)]
+        steps.prepare_inputs(job)
+        steps.prepare_references(job, int(threads))
 
     def measure(self, number: str) -> None:
         """The receipt names the record, whose identity a cluster's login node cannot work out."""

@@ -11,12 +11,13 @@ from sparsebench.cache.digests import digest
 from sparsebench.cache.staging import plugin_digest
 from sparsebench.common import identity, terminal
 from sparsebench.common.errors import EngineFailed, InputError, Unavailable
+from sparsebench.common.records import Stack
 from sparsebench.config.engine import Engine
 from sparsebench.results import store
-from sparsebench.run.job import AnyRecord, Job, Stacks
+from sparsebench.run.job import AnyRecord, Job
 from sparsebench.run.plan import Plan
 from sparsebench.station import machine
-from sparsebench.targets.builds import download
+from sparsebench.targets.builds import download, ensure_python
 from sparsebench.targets.connection import connect
 from sparsebench.targets.environments import ensure_stack, existing_stack
 from sparsebench.targets.workers import open_worker, oracle_setup
@@ -77,6 +78,9 @@ def prepare_engine(job: Job, engine: Engine) -> str | None:
 
     with connect(job.target).held(exclusive=False):
         try:
+            if engine.build and not engine.settings:  # what we built needs no second opinion before it is measured
+                ensure_python(engine, job.target)
+                return None
             stack = ensure_stack(engine, job.target)
             if engine.settings:
                 with suppress(EngineFailed):  # which is left to become a result
@@ -105,15 +109,20 @@ def measure(job: Job, unavailable: dict[str, str | None], run: str, again: bool)
     `unavailable` holds what `prepare_engine` returned, by engine.
     """
     with connect(job.target).held(exclusive=True):
-        stacks: Stacks = [
-            Unavailable(reason) if (reason := unavailable[engine.name]) else ensure_stack(engine, job.target)
-            for engine in job.engines
-        ]
+        stacks = [_stack(job, engine, unavailable[engine.name]) for engine in job.engines]
         record = None if again else stored_records([job])[0]
         if record is None or not job.still_fails(record, stacks):
             record = job.measure(stacks, run)
             store.add(record)
         return record
+
+
+def _stack(job: Job, engine: Engine, unavailable: str | None) -> Stack | Unavailable:
+    try:
+        return Unavailable(unavailable) if unavailable else ensure_stack(engine, job.target)
+    except Unavailable as error:
+        terminal.say(f"{engine.name} is unavailable: {error}")
+        return error
 
 
 def run_here(plan: Plan) -> list[AnyRecord]:

@@ -152,8 +152,11 @@ def _make_venv(base: Python, directory: Path) -> None:
 
 
 def _make_torch(build: Build, base: Python, directory: Path) -> None:
+    """Compiling all of it would take most of the time, and few of its modules are ever imported."""
     _make_venv(base, directory)
-    _pip(directory, directory, "install", f"torch=={build.torch}", NUMPY)
+    _pip(directory, directory, "install", "--no-compile", f"torch=={build.torch}", NUMPY)
+    # Those few are compiled now, since a cache that is prepared ahead may be read-only later.
+    _run("import torch", [str(_python(directory)), "-I", "-c", "import numpy.random, torch"], directory)
 
 
 def _make_engine(build: Build, base: Python, folders: Folders) -> None:
