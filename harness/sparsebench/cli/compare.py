@@ -27,12 +27,17 @@ Target = Annotated[
 
 
 def compare(
-    baseline: Annotated[str, typer.Argument(help="An engine, or a stored run: its id, folder or record.")],
+    baseline: Annotated[
+        str, typer.Argument(help="An engine, a workload, a checkpoint, a FILE.py:NAME, or a stored run's id or path.")
+    ],
     candidate: Annotated[str, typer.Argument(help="The same kind of thing.")],
     suite: Annotated[str, typer.Option(metavar="NAME", help="The suite whose workloads are compared.")] = "quick",
     target: Target = None,
     workload: options.Workloads = None,
-    engine: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Of stored runs, only this engine.")] = None,
+    engine: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The engine that runs two models. Of stored runs, only this one."),
+    ] = None,
     scan: options.Scans = None,
     *,
     flags: options.MeasureFlags,
@@ -47,7 +52,7 @@ def compare(
     json: options.Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
 ) -> None:
-    """Gate an upgrade, by measuring or from two stored runs.
+    """Gate a change: measure two engines or two models in turns, or compare two stored runs.
 
     Exit code 0: everything was compared, and held. 1: slower, larger, wrong or broken. 2: bad usage.
     3: inconclusive, or something was not compared.
@@ -57,7 +62,7 @@ def compare(
     from sparsebench.results import stored_runs
     from sparsebench.results.analysis import gate
     from sparsebench.results.analysis.pairing import pair_measured
-    from sparsebench.run import steps, upgrade
+    from sparsebench.run import model_gate, steps, upgrade
 
     if not 0 < error_rate < 100:
         raise InputError("--error-rate must lie between 0 and 100")
@@ -71,7 +76,9 @@ def compare(
         kernel_map_change=kernel_map_change / 100,
         drift=drift / 100,
     )
-    if stored_runs.is_stored_run(baseline) or stored_runs.is_stored_run(candidate):
+    if model_gate.flag_for(baseline, request) or model_gate.flag_for(candidate, request):
+        pairing = model_gate.measure(baseline, candidate, request, upgrade.Gate(thresholds, max_processes, budget))
+    elif stored_runs.is_stored_run(baseline) or stored_runs.is_stored_run(candidate):
         pairing = stored_runs.stored_pairing(baseline, candidate, request)
     else:
         records = steps.run_here(upgrade.gate_plan(baseline, candidate, request, thresholds, max_processes, budget))

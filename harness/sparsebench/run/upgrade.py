@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from sparsebench.common.errors import InputError
 from sparsebench.common.schedule import Thresholds
@@ -17,24 +18,33 @@ FIRST_LOOK = 4
 PROCESS_S = 0.5  # the spread lies between processes, so more of them beat longer ones
 
 
+@dataclass(frozen=True)
+class Gate:
+    thresholds: Thresholds
+    max_processes: int
+    budget_s: float
+
+    def changes(self, command: str, jobs: Sequence[Job]) -> dict[str, object]:
+        """What makes these jobs a gate's. They share the error rate."""
+        schedule = replace(
+            jobs[0].schedule,
+            looks=(*range(FIRST_LOOK, self.max_processes, 2), self.max_processes),
+            error_rate=self.thresholds.error_rate / len(jobs),
+            budget_s=self.budget_s,
+            process_s=PROCESS_S,
+        )
+        return {"command": command, "gate": self.thresholds, "schedule": schedule}
+
+
 def gate_plan(
     baseline: str, candidate: str, request: Request, thresholds: Thresholds, max_processes: int, budget_s: float
 ) -> Plan:
     """In each job's record, the first case is the baseline and the second the candidate."""
     if request.engine:
-        raise InputError("--engine narrows stored runs; here the two engines are the arguments")
+        raise InputError("--engine is for two models or stored runs; here the two engines are the arguments")
     jobs = make_plan(request.model_copy(update={"engine": [baseline, candidate], "skip_as_written": True})).jobs
-    changes = {
-        "command": request.command("compare", baseline, candidate, "--suite", request.suite),
-        "gate": thresholds,
-        "schedule": replace(
-            jobs[0].schedule,
-            looks=(*range(FIRST_LOOK, max_processes, 2), max_processes),
-            error_rate=thresholds.error_rate / len(jobs),
-            budget_s=budget_s,
-            process_s=PROCESS_S,
-        ),
-    }
+    command = request.command("compare", baseline, candidate, "--suite", request.suite)
+    changes = Gate(thresholds, max_processes, budget_s).changes(command, jobs)
     gated = [job.model_copy(update={**changes, "engines": _sides(job, request)}) for job in jobs]
     return Plan(jobs=gated, again=True)
 

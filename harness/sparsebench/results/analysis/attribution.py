@@ -39,6 +39,31 @@ def network_change(old: AnyRecord, new: AnyRecord) -> str | None:
     return "the network's layers" if old.layers != new.layers else None
 
 
+def model_changes(old: AnyRecord, new: AnyRecord) -> list[str]:
+    """What two models that were compared on purpose differ in."""
+    assert isinstance(old, Record) and isinstance(new, Record)
+    return _changes(_model_facts(old), _model_facts(new))
+
+
+def _model_facts(record: Record) -> dict[str, object]:
+    workload, voxels = record.workload, sum(frame.voxels for frame in record.input.frames)
+    return {
+        "network": workload.backbone,
+        "network's code": workload.code,
+        **{f"network.{key}": value for key, value in workload.network.items()},
+        **{f"voxels.{key}": value for key, value in workload.voxels.items()},
+        "parameters": f"{workload.parameters:,}",
+        "layers": len(record.layers),
+        "weights": f"{workload.weights} ({workload.weights_digest[:8]})" if workload.weights_digest else "seeded",
+        "input": f"{voxels:,} voxels ({record.input.digest[:8]})",
+    }
+
+
+def _changes(old: dict[str, object], new: dict[str, object]) -> list[str]:
+    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    return [f"{key}: {old.get(key, 'absent')} -> {new.get(key, 'absent')}" for key in changed]
+
+
 def of_the_newest_network(records: list[SameKind]) -> list[SameKind]:
     """Of records that were put the same question, those that ran the network of the newest."""
     newest = max(records, key=recency)
@@ -68,11 +93,11 @@ def stack_changes(baseline: Result, candidate: Result) -> list[str]:
     # What one side never reported did not change.
     if not all(case.processes if isinstance(case, Case) else case.seconds for case in (baseline.case, candidate.case)):
         old, new = ({key: side[key] for key in old if key in new} for side in (old, new))
-    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
-    lines = [f"{key}: {old.get(key, 'absent')} -> {new.get(key, 'absent')}" for key in changed]
     before, after = (side.case.stack.code if side.case.stack else {} for side in (baseline, candidate))
-    edited = [name for name in before if after.get(name, before[name]) != before[name] and name not in changed]
-    return lines + [f"{name}: its code differs" for name in edited]
+    edited = [
+        name for name in before if after.get(name, before[name]) != before[name] and old.get(name) == new.get(name)
+    ]
+    return _changes(old, new) + [f"{name}: its code differs" for name in edited]
 
 
 def _stack_facts(result: Result) -> dict[str, object]:

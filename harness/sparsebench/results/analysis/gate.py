@@ -9,7 +9,7 @@ from sparsebench.common.intervals import Interval, Samples, median, speed
 from sparsebench.common.records import Case, Memory, Record
 from sparsebench.common.schedule import FEWEST_PROCESSES, Thresholds
 from sparsebench.results.analysis import stats
-from sparsebench.results.analysis.attribution import contended, network_in_doubt, stack_changes
+from sparsebench.results.analysis.attribution import contended, model_changes, network_in_doubt, stack_changes
 from sparsebench.results.analysis.caveats import disturbances
 from sparsebench.results.analysis.questions import label
 from sparsebench.results.analysis.results import Result, latencies, map_times, median_times
@@ -28,6 +28,7 @@ class Pairing:
     pairs: list[tuple[Result, Result]]  # the baseline's, then the candidate's
     uncompared: list[str] = field(default_factory=list)  # what should have had a pair, and why it has none
     added: list[str] = field(default_factory=list)  # what only the candidate holds, and passed
+    models: tuple[str, str] | None = None  # their names, where two networks took turns, each with a record of its own
 
 
 @dataclass
@@ -71,11 +72,13 @@ class Outcome:
 
 
 def judge(pairing: Pairing, thresholds: Thresholds) -> Outcome:
-    comparisons = [compare(old, new, thresholds, len(pairing.pairs)) for old, new in pairing.pairs]
+    comparisons = [compare(old, new, thresholds, len(pairing.pairs), pairing.models) for old, new in pairing.pairs]
     return Outcome(comparisons, pairing.uncompared, pairing.added)
 
 
-def compare(baseline: Result, candidate: Result, thresholds: Thresholds, workloads: int) -> Comparison:
+def compare(
+    baseline: Result, candidate: Result, thresholds: Thresholds, workloads: int, models: tuple[str, str] | None = None
+) -> Comparison:
     """The error rate is split across `workloads` comparisons."""
     old, new, record = baseline.case, candidate.case, candidate.record
     found = Comparison(
@@ -90,6 +93,9 @@ def compare(baseline: Result, candidate: Result, thresholds: Thresholds, workloa
         records=(baseline.record.id, record.id),
         changes=stack_changes(baseline, candidate),
     )
+    if models:
+        found.baseline, found.candidate = f"{models[0]} on {old.engine}", f"{models[1]} on {new.engine}"
+        found.changes = model_changes(baseline.record, record) + found.changes
     failure = f"{new.status}: {new.reason}"
     if new.status in ("out_of_memory", "timeout") and contended(candidate):
         return replace(found, uncompared=[f"the candidate shared its device, and ended as {failure}"])
@@ -98,7 +104,7 @@ def compare(baseline: Result, candidate: Result, thresholds: Thresholds, workloa
     if old.status != "ok":
         return replace(found, uncompared=[f"the baseline is {old.status}: {old.reason}"])
 
-    paired, rate = baseline.record.id == record.id, thresholds.error_rate / workloads
+    paired, rate = bool(models) or baseline.record.id == record.id, thresholds.error_rate / workloads
     if isinstance(old, Case) and isinstance(new, Case) and isinstance(record, Record):
         _compare_frames(found, old, new, thresholds, rate / len(record.sampling.looks) if paired else rate, paired)
     elif isinstance(old, TiledCase) and isinstance(new, TiledCase):
@@ -215,6 +221,6 @@ def _compare_memory(found: Comparison, old: Memory | None, new: Memory | None, t
 def _moved_layers(old: Case, new: Case, verdict: Verdict) -> dict[str, float]:
     direction = {"slower": 1, "faster": -1}.get(verdict, 0)
     before, after = median_times(old), median_times(new)
-    moves = {name: after[name] - before[name] for name in after if name in before}
+    moves = {name: after.get(name, 0) - before.get(name, 0) for name in before | after} if before and after else {}
     largest = sorted(moves, key=lambda name: -direction * moves[name])[:LAYERS_NAMED]
     return {name: moves[name] for name in largest if direction * moves[name] > 0}
