@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sparsebench.common.errors import InputError
-from sparsebench.common.schedule import Thresholds
+from sparsebench.common.schedule import Thresholds, gate_looks
 from sparsebench.config.engine import Engine
 from sparsebench.config.request import Request
 from sparsebench.results.analysis.questions import CANDIDATE
@@ -14,7 +14,6 @@ from sparsebench.run import as_written
 from sparsebench.run.job import Job
 from sparsebench.run.plan import Plan, make_plan
 
-FIRST_LOOK = 4
 PROCESS_S = 0.5  # the spread lies between processes, so more of them beat longer ones
 
 
@@ -28,7 +27,7 @@ class Gate:
         """What makes these jobs a gate's. They share the error rate."""
         schedule = replace(
             jobs[0].schedule,
-            looks=(*range(FIRST_LOOK, self.max_processes, 2), self.max_processes),
+            looks=gate_looks(self.max_processes),
             error_rate=self.thresholds.error_rate / len(jobs),
             budget_s=self.budget_s,
             process_s=PROCESS_S,

@@ -6,7 +6,7 @@ import time
 
 from sparsebench.common.profiles import EngineProfile, HostLimits, Span
 from sparsebench.station.engine_run import EngineRun, probe, while_ok
-from sparsebench.station.scheduler import Scheduler, running, shuffled
+from sparsebench.station.scheduler import Scheduler, turn_orders
 
 FEWEST_TURNS, MOST_TURNS = 3, 40
 
@@ -51,9 +51,10 @@ def profile(scheduler: Scheduler, runs: list[ProfiledRun], traces: list[str]) ->
 def _take_turns(group: list[ProfiledRun], seconds: float) -> None:
     """The plain passes show what the clocks of the others cost."""
     start = time.monotonic()
-    for turn in range(MOST_TURNS):
-        if not running(group) or (turn >= FEWEST_TURNS and time.monotonic() - start > seconds):
-            return
-        for run in shuffled(group):
+    for turns, order in enumerate(turn_orders(group), 1):
+        for run in order:
             run.timed_pass()
+        for run in order:
             run.profiled_pass()
+        if turns == MOST_TURNS or (turns >= FEWEST_TURNS and time.monotonic() - start > seconds):
+            return
