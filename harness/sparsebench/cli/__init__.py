@@ -17,6 +17,7 @@ from sparsebench.cli import (
     infer,
     inspect,
     listing,
+    profile,
     recommend,
     results,
     run,
@@ -35,6 +36,7 @@ app = typer.Typer(
 for command in (
     run.run,
     compare.compare,
+    profile.profile,
     evaluate.evaluate,
     results.report,
     recommend.recommend,

@@ -119,6 +119,7 @@ class LayerFacts(Part):
     out_channels: int
     sites: int
     pairs: int
+    values: int | None = field(default=None, compare=False)  # in its input, its weights and its output
 
     @property
     def flops(self) -> int:

@@ -70,7 +70,7 @@ def model_spec(model: str, sources: list[str], written_for: str | None) -> Model
     module, homes = _file_as_module(Path(source), folders) if source.endswith(".py") else (source, _homes(source))
     if (top := module.partition(".")[0]) in sys.stdlib_module_names:
         raise InputError(f"model: {source} would be imported as {top}, which is a module of Python's own; rename it")
-    paths = list(dict.fromkeys(map(str, [*folders, *homes])))
+    paths = list(dict.fromkeys(map(str, [*homes, *folders] if source.endswith(".py") else [*folders, *homes])))
     return ModelSpec(module, name, paths, written_for=written_for, directory=str(Path.cwd()))
 
 

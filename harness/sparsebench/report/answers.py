@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sparsebench.common.records import Record
 from sparsebench.report.content import MOST_PANELS, Answer, MachineAnswers
+from sparsebench.report.costliest import stored_summary
 from sparsebench.report.formatting import number
 from sparsebench.report.scores import score_text
 from sparsebench.report.sections.scaling import axis_name, curves
@@ -86,7 +87,7 @@ def _answer(study: Study, record: Record) -> Answer:
         basis.append(f"{passes} in {processes}")
     return Answer(
         subject=study.names[record.id],
-        sentence=_sentence(record, ranked) + _best_other(ranked) + _accuracy(study, ranked),
+        sentence=_sentence(record, ranked) + _best_other(ranked) + _accuracy(study, ranked) + _costliest(ranked),
         leaders=[study.engine(one.case.engine) for one in leaders(ranked)],
         basis="; ".join([*basis, record.precision, counted(record.threads, "thread")]),
         labels=labels(record),
@@ -130,6 +131,10 @@ def _best_other(ranked: list[Ranked]) -> str:
 def _accuracy(study: Study, ranked: list[Ranked]) -> str:
     score = accuracy_of(ranked[0], study.evaluations) if ranked else None
     return f" {ranked[0].case.engine} scores {score_text(score)}." if score else ""
+
+
+def _costliest(ranked: list[Ranked]) -> str:
+    return f" {stored_summary(ranked[0].case)}".rstrip() if ranked else ""
 
 
 def _cause(best: Ranked, second: Ranked) -> str:

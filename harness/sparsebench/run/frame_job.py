@@ -9,7 +9,7 @@ from sparsebench import __version__
 from sparsebench.cache.staging import code_digest
 from sparsebench.common.errors import Unavailable
 from sparsebench.common.precisions import INT8
-from sparsebench.common.records import Case, JobFacts, Published, Record, Stack, WorkloadFacts
+from sparsebench.common.records import Case, JobFacts, Measured, Published, Record, Stack, WorkloadFacts
 from sparsebench.common.specs import EngineEntry, JobSpec, NetworkSpec
 from sparsebench.config.engine import Engine
 from sparsebench.config.target import Target
@@ -87,7 +87,9 @@ class FrameJob(Job):
     def measure(self, stacks: Stacks, run: str) -> Record:
         connection = connect(self.target)
         spec = self.spec(stacks, run, connection.ship)
-        found = connection.station.measure(spec)
+        return self.record(spec, connection.station.measure(spec))
+
+    def record(self, spec: JobSpec, found: Measured) -> Record:
         return Record(**vars(spec.facts), **vars(found), **vars(self.stamp([*found.cases], found.host)))
 
     def spec(self, stacks: Stacks | list[None], run: str, ship: Ship) -> JobSpec:

@@ -103,13 +103,15 @@ def prepare_references(job: Job, threads: int | None = None) -> None:
         job.prepare_references(threads)
 
 
-def measure(job: Job, unavailable: dict[str, str | None], run: str, again: bool) -> AnyRecord:
-    """Unless it is stored. An engine that failed is tried again; if it works now, all are measured anew.
+def stacks_of(job: Job, unavailable: dict[str, str | None]) -> list[Stack | Unavailable]:
+    """`unavailable` holds what `prepare_engine` returned, by engine."""
+    return [_stack(job, engine, unavailable[engine.name]) for engine in job.engines]
 
-    `unavailable` holds what `prepare_engine` returned, by engine.
-    """
+
+def measure(job: Job, unavailable: dict[str, str | None], run: str, again: bool) -> AnyRecord:
+    """Unless it is stored. An engine that failed is tried again; if it works now, all are measured anew."""
     with connect(job.target).held(exclusive=True):
-        stacks = [_stack(job, engine, unavailable[engine.name]) for engine in job.engines]
+        stacks = stacks_of(job, unavailable)
         record = None if again else stored_records([job])[0]
         if record is None or not job.still_fails(record, stacks):
             record = job.measure(stacks, run)
@@ -125,13 +127,19 @@ def _stack(job: Job, engine: Engine, unavailable: str | None) -> Stack | Unavail
         return error
 
 
-def run_here(plan: Plan) -> list[AnyRecord]:
-    """In this process, for a command that gives an answer and no report. Bad scans are named before any build."""
-    first, run = plan.jobs[0], identity.new_id()
+def prepare(plan: Plan) -> dict[str, str | None]:
+    """All but the measuring, in this process. Bad scans are named before any build."""
+    first = plan.jobs[0]
     connect(first.target).station.describe()
     for job in plan.jobs:
         prepare_inputs(job)
     unavailable = {engine.name: prepare_engine(first, engine) for engine in plan.engines}
     for job in plan.jobs:
         prepare_references(job)
+    return unavailable
+
+
+def run_here(plan: Plan) -> list[AnyRecord]:
+    """In this process, for a command that gives an answer and no report."""
+    run, unavailable = identity.new_id(), prepare(plan)
     return [measure(job, unavailable, run, plan.again) for job in plan.jobs]

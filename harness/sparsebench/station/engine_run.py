@@ -26,7 +26,7 @@ FAULTS = {"sites": "wrong sites", "values": "wrong values", "non-finite": "non-f
 Step = TypeVar("Step", bound=Callable[..., None])
 
 
-def _while_ok(step: Step) -> Step:
+def while_ok(step: Step) -> Step:
     """A step that is skipped once the engine has failed, and whose failure is the engine's."""
 
     @functools.wraps(step)
@@ -42,7 +42,7 @@ def _while_ok(step: Step) -> Step:
     return cast(Step, guarded)
 
 
-def _probe(name: str) -> Callable[[Step], Step]:
+def probe(name: str) -> Callable[[Step], Step]:
     """A step whose failure costs only its own figure. It is not tried again, and the process is replaced."""
 
     def decorate(step: Step) -> Step:
@@ -57,7 +57,7 @@ def _probe(name: str) -> Callable[[Step], Step]:
                 self.case.failed_probes[name] = f"{failure.status}: {failure.reason}"
                 self.restart()
 
-        return _while_ok(cast(Step, guarded))
+        return while_ok(cast(Step, guarded))
 
     return decorate
 
@@ -107,7 +107,7 @@ class EngineRun:
         assert self._worker is not None
         return self._worker.requests(extra_s)
 
-    @_while_ok
+    @while_ok
     def launch(self, for_memory: bool = False) -> None:
         """Start a fresh process, without waiting for it. One for the memory probe loads no network yet."""
         assert self.spec is not None
@@ -115,7 +115,7 @@ class EngineRun:
         variables, network = (EXACT_MEMORY, None) if for_memory else ({}, self.job.network)
         self._worker = self._start(self.spec, self.job.schedule.timeout_s, variables, network)
 
-    @_while_ok
+    @while_ok
     def await_start(self) -> None:
         assert self._worker is not None and self.case.stack is not None
         versions = self._worker.started()
@@ -123,13 +123,13 @@ class EngineRun:
         if not self._for_memory:
             self._open_frames()
 
-    @_while_ok
+    @while_ok
     def begin_loading(self) -> None:
         """In a process for the memory probe, without waiting."""
         assert self._worker is not None
         self._worker.unawaited().load(self.job.network)
 
-    @_while_ok
+    @while_ok
     def await_loading(self) -> None:
         assert self._worker is not None
         self._worker.receive()
@@ -139,7 +139,7 @@ class EngineRun:
         verified_folder = f"{self.tuning_folder}.verified" if self._in_int8 else None
         self._ask().open_frames(self.job.frames, self.job.references, self.job.task, verified_folder)
 
-    @_while_ok
+    @while_ok
     def pin(self, core: int) -> None:
         self._core = core
         self._ask().pin(core)
@@ -152,13 +152,13 @@ class EngineRun:
             self.pin(self._core)
         self.rehearse()
 
-    @_while_ok
+    @while_ok
     def rehearse(self) -> None:
         """Passes that count for nothing but a failure."""
         self._ask().warm_up(self.tuning_folder)
         self._ask().timed_pass(self.job.facts.input.largest_frame)
 
-    @_while_ok
+    @while_ok
     def measure_memory(self, used_before_mb: float | None) -> None:
         frame, budget_s = self.job.facts.input.largest_frame, self.job.schedule.process_s
         try:
@@ -186,20 +186,20 @@ class EngineRun:
                 self._judge([found])
                 return
 
-    @_while_ok
+    @while_ok
     def warm_up(self) -> None:
         found = self._ask().warm_up(self.tuning_folder)
         self.case.settings, self.case.composed, self.case.fused = found.settings, found.composed, found.fused
         self.case.dense_layers = found.dense_layers
         self.case.processes.append(found.process)
 
-    @_while_ok
+    @while_ok
     def visit_frames(self) -> None:
         passes = self._ask().visit_frames()
         self._process.warm_up_ms += [one.ms for one in passes]
         self._judge([one for one in passes if one.parity.fault])
 
-    @_while_ok
+    @while_ok
     def timed_pass(self) -> None:
         found = self._ask().timed_pass(len(self._process.latency_ms) % len(self.job.frames))
         self.sensor_log.glance()
@@ -209,7 +209,7 @@ class EngineRun:
             self._waiting.append(found.waited_ms / found.ms)
         self._judge([found])
 
-    @_while_ok
+    @while_ok
     def sustain(self, seconds: float) -> None:
         self._ask().warm_up(self.tuning_folder)
         if self.spec and self.spec.engine.device == "cuda":
@@ -238,7 +238,7 @@ class EngineRun:
         self.case.status, self.case.reason, self.case.diagnosis = "mismatch", f"{where}. {detail}", diagnosis
         self.close()
 
-    @_while_ok
+    @while_ok
     def check_again(self) -> None:
         """The engine's own noise, and each layer alone wherever the whole network's tolerance could hide a fault."""
         again = self._ask().repeat()
@@ -258,29 +258,29 @@ class EngineRun:
         self.case.layer_rel_l2, self.case.layer_gain = found.layers.parity.rel_l2, found.layers.gain
         self.case.int8, self._limits = found.cost, found.limits
 
-    @_probe("decoys")
+    @probe("decoys")
     def run_decoys(self) -> None:
         self._ask().run_decoys(frame=0)
 
-    @_probe("remembering")
+    @probe("remembering")
     def find_remembering(self) -> None:
         latency_ms = statistics.median(self._process.latency_ms)
         maps = bool(self.case.kernel_maps) and "kernel maps" not in self.case.failed_probes
         if evidence := self._ask().find_remembering(self.job.facts.input.typical_frame, latency_ms, maps):
             self.case.status, self.case.reason = "unsupported", evidence
 
-    @_probe("kernel maps")
+    @probe("kernel maps")
     def time_kernel_maps(self) -> None:
         if found := self._ask().kernel_maps(self.job.facts.input.typical_frame):
             self.case.kernel_maps, self._process.map_ms_by_layer = found.count, found.ms_by_layer
             self._process.kernel_map_ms.append(sum(found.ms_by_layer.values()))
 
-    @_probe("layers")
+    @probe("layers")
     def time_layers(self) -> None:
         self._process.layer_ms = self._ask().layer_times(self.job.facts.input.typical_frame)
         self._process.part_ms = self._ask().part_times(self.job.facts.input.typical_frame)
 
-    @_probe("energy")
+    @probe("energy")
     def measure_energy(self) -> None:
         """Passes follow each other without a pause, and are checked once the sensor has been read."""
         self._ask().prepare_burst(self.job.energy_s)
@@ -291,11 +291,11 @@ class EngineRun:
         if self.ok and power_w and window.seconds >= SHORTEST_WINDOW_S:
             self._process.energy = Energy(window.seconds, window.passes, power_w)
 
-    @_probe("task scores")
+    @probe("task scores")
     def score(self) -> None:
         self.case.task = self._ask().task_scores(self.job.positions)
 
-    @_probe("dense rate")
+    @probe("dense rate")
     def measure_dense_rate(self) -> None:
         if not self._in_int8:  # in which torch has no dense convolution
             self.case.dense_gflops = self._ask().dense_gflops()

@@ -7,7 +7,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Callable, Iterator
+from typing import Callable, Iterator, TypeVar
 
 from sparsebench.common.records import Sampling
 from sparsebench.common.specs import JobSpec
@@ -24,17 +24,18 @@ ENOUGH_PASSES, LEAST_SHARE = 12, 0.4
 SLOW_TURN_S = 2  # above this, kernel maps and layers are timed in the first process only
 ENERGY_ROUNDS = 3
 QUIET_S = 15
+Run = TypeVar("Run", bound=EngineRun)
 
 
-def running(runs: list[EngineRun]) -> list[EngineRun]:
+def running(runs: list[Run]) -> list[Run]:
     return [run for run in runs if run.ok]
 
 
-def _shuffled(runs: list[EngineRun]) -> list[EngineRun]:
+def _shuffled(runs: list[Run]) -> list[Run]:
     return random.sample(running(runs), len(running(runs)))
 
 
-def _turns(runs: list[EngineRun]) -> Iterator[list[EngineRun]]:
+def turn_orders(runs: list[Run]) -> Iterator[list[Run]]:
     """Shuffled orders in which no engine follows itself, so two engines alternate from a random start.
 
     A pass that follows its own engine's finds the processor's caches warm, and on a small frame is several percent
@@ -99,9 +100,9 @@ class Scheduler:
                     self._load_and_measure_memory(loading, before[0] if before else None)
 
     def _weights_fit_together(self) -> bool:
-        workload = self.job.facts.workload
-        each_bytes = LOADING_BYTES * (workload.parameters + workload.encoder_parameters)
-        return len(self.runs) * each_bytes < MEMORY_HEADROOM * available_memory()
+        workloads = [run.job.facts.workload for run in self.runs]
+        parameters = sum(one.parameters + one.encoder_parameters for one in workloads)
+        return LOADING_BYTES * parameters < MEMORY_HEADROOM * available_memory()
 
     def _load_and_measure_memory(self, group: list[EngineRun], used_before_mb: float | None) -> None:
         for run in group:
@@ -165,9 +166,9 @@ class Scheduler:
         share = LEAST_SHARE if self.gate and passes >= ENOUGH_PASSES else 1
         return seconds_each >= share * self.schedule.process_s
 
-    def _round(self, group: list[EngineRun], number: int) -> None:
-        """A fresh process for each engine. Every frame is timed equally often."""
-        frames = len(self.job.frames)
+    @contextmanager
+    def warmed_up(self, group: list[EngineRun], first: bool) -> Iterator[None]:
+        """A fresh process for each engine, ready to be timed."""
         with self._watched(group):
             if self.job.facts.threads == 1 and not self.on_gpu:
                 # On a shared host each core has its own neighbours, whose noise cancels only on one core.
@@ -176,12 +177,18 @@ class Scheduler:
                     run.pin(core)
             for run in _shuffled(group):
                 run.warm_up()
-                if number == 1:
+                if first:
                     run.run_decoys()
                 if self.on_gpu:
                     run.visit_frames()
+            yield
+
+    def _round(self, group: list[EngineRun], number: int) -> None:
+        """Every frame is timed equally often."""
+        frames = len(self.job.frames)
+        with self.warmed_up(group, first=number == 1):
             start, turns = time.monotonic(), 0
-            orders = _turns(group)
+            orders = turn_orders(group)
             for turns, order in enumerate(orders, 1):
                 for run in order:
                     run.timed_pass()

@@ -9,16 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable, Iterator, cast
 
 from sparsebench.common.channel import Call
 from sparsebench.common.errors import InputError, Unavailable
 from sparsebench.common.files import load_arrays
 from sparsebench.common.identity import RETRIED
+from sparsebench.common.profiles import EngineProfile
 from sparsebench.common.records import Host, Measured, Stack, Status
 from sparsebench.common.specs import Interpreter, JobSpec, NetworkSpec, StationSpec, WorkerSpec
 from sparsebench.common.voxels import VoxelSpec, voxelise_batch
-from sparsebench.station import interpreters, machine
+from sparsebench.station import interpreters, machine, profiling
 from sparsebench.station.devices.sensors import describe_readings
 from sparsebench.station.engine_run import EngineRun
 from sparsebench.station.scheduler import Scheduler
@@ -78,14 +79,16 @@ class Station:
         self._workers.pop(worker).close()
 
     @contextmanager
-    def _scheduler(self, job: JobSpec) -> Iterator[Scheduler]:
-        """The folders for tunings are under the root, which a container sees too."""
+    def _scheduler(self, *jobs: JobSpec, kind: type[EngineRun] = EngineRun) -> Iterator[Scheduler]:
+        """On the first job's schedule. The folders for tunings are under the root, which a container sees too."""
         (self.root / "scratch").mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.root / "scratch") as tunings:
             runs = [
-                EngineRun(one, job, self.sensors, self._start, tempfile.mkdtemp(dir=tunings)) for one in job.engines
+                kind(one, job, self.sensors, self._start, tempfile.mkdtemp(dir=tunings))
+                for job in jobs
+                for one in job.engines
             ]
-            yield Scheduler(runs, job, self.sensors, self.spec.device == "cuda", self.say)
+            yield Scheduler(runs, jobs[0], self.sensors, self.spec.device == "cuda", self.say)
 
     def still_fails(self, job: JobSpec, statuses: list[Status]) -> bool:
         """Whether all the engines that failed in an earlier record of this job fail in the same way now."""
@@ -98,18 +101,35 @@ class Station:
             self.say(f"{job.label}: {entry.case.engine} is still {status}")
         return True
 
+    def profile(self, job: JobSpec, traces: list[str]) -> list[EngineProfile]:
+        """Ask with the machine locked. The job has one frame, and `traces` a file for each engine or none."""
+        self.say(f"{job.label}: profiling {', '.join(entry.case.engine for entry in job.engines)}")
+        with self._scheduler(job, kind=profiling.ProfiledRun) as scheduler:
+            return profiling.profile(scheduler, cast("list[profiling.ProfiledRun]", scheduler.runs), traces)
+
     def measure(self, job: JobSpec) -> Measured:
         """Ask with the machine locked."""
-        host, began_s = self.describe(), time.time()
-        self.say(f"{job.label}: measuring {', '.join(entry.case.engine for entry in job.engines)}")
-        with self._scheduler(job) as scheduler:
+        return self.measure_together([job])[0]
+
+    def measure_together(self, jobs: list[JobSpec]) -> list[Measured]:
+        """The engines of all the jobs take turns. The jobs have as many frames, and the same schedule and threads."""
+        host, began_s, label = self.describe(), time.time(), " and ".join(dict.fromkeys(job.label for job in jobs))
+        self.say(f"{label}: measuring {', '.join(entry.case.engine for job in jobs for entry in job.engines)}")
+        with self._scheduler(*jobs) as scheduler:
             sampling = scheduler.measure()
         if self.describe().hardware != host.hardware:
-            raise InputError(f"the power mode of {host.name} changed during {job.label}; repeat the command")
+            raise InputError(f"the power mode of {host.name} changed during {label}; repeat the command")
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda run: self._hash_loaded_code(run, began_s), scheduler.runs))
-        voxelise_ms = [self._voxelise_ms(paths, job.network.voxels) for paths in job.points]
-        return Measured(host, voxelise_ms, sampling, [run.case for run in scheduler.runs])
+        return [
+            Measured(
+                host,
+                [self._voxelise_ms(paths, job.network.voxels) for paths in job.points],
+                sampling,
+                [run.case for run in scheduler.runs if run.job is job],
+            )
+            for job in jobs
+        ]
 
     def _hash_loaded_code(self, run: EngineRun, since_s: float) -> None:
         if run.spec and run.case.stack:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import torch
 
@@ -18,15 +18,16 @@ from sparsebench.worker.model.network import DeviceFrame, Network
 from sparsebench.worker.model.user_model import ModelNetwork, WrittenNetwork
 from sparsebench.worker.nearest_layers import NearestConv
 from sparsebench.worker.point_layers import PointConv
+from sparsebench.worker.probes.timeline import Timeline, watching_layers
 from sparsebench.worker.tensor import Outputs, SparseTensor
 
 DENSE_BUDGET_MS = 100  # for one product
 
 
 @contextmanager
-def watching_maps(network: Network) -> Iterator[MapClock | None]:
+def watching_maps(network: Network, clock: MapClock | None = None) -> Iterator[MapClock | None]:
     """The clock of the adapter's kernel-map work, unless it cannot show that."""
-    clock = MapClock(network.adapter.device)
+    clock = clock or MapClock(network.adapter.device)
     watch = network.adapter.watch_maps(clock)
     with watch or nullcontext():
         network.adapter.clock = clock if watch else None
@@ -45,7 +46,7 @@ def kernel_maps(network: Network, frame: DeviceFrame) -> KernelMaps | None:
             if clock.ms:
                 by_layer[name], clock.ms = by_layer.get(name, 0.0) + clock.ms, 0.0
 
-        with network.watching(lambda unit, *_: book(unit.name), before=lambda *_: book("(input)")):
+        with watching_layers(network, lambda _: book("(input)"), lambda name, _: book(name)):
             network.run(frame)
         book("(other)")
     if isinstance(network, WrittenNetwork) and not clock.maps:  # the adapter sees only the maps that it asks for
@@ -58,28 +59,23 @@ def layer_times(network: Network, frame: DeviceFrame) -> dict[str, float]:
 
     In a backward pass, a unit's time runs from the arrival of its output's gradient to the arrival of the next.
     """
-    if isinstance(network, WrittenNetwork):
-        return {}
     device = network.adapter.device
-    times: dict[str, float] = {}
+    timeline = Timeline(device)
     arrivals: list[tuple[str, float]] = []
 
-    def before(unit: Unit, _: object) -> None:
-        times[unit.name] = times.get(unit.name, 0.0) - now_ms(device)
+    def after(name: str, output: Any) -> None:
+        timeline.leave_layer(name)
+        values = output.matrix if isinstance(output, SparseTensor) else output
+        if isinstance(values, torch.Tensor) and values.requires_grad:
+            values.register_hook(lambda _: arrivals.append((name, now_ms(device))))
 
-    def after(unit: Unit, _: object, output: Any) -> None:
-        times[unit.name] += now_ms(device)
-        if (values := output.matrix if isinstance(output, SparseTensor) else output).requires_grad:
-            values.register_hook(lambda _: arrivals.append((unit.name, now_ms(device))))
-
-    with network.watching(after, before):
-        start = now_ms(device)
+    with watching_layers(network, timeline.enter_layer, after), timeline.whole_pass():
         outputs = network.run(frame)
-        total = now_ms(device) - start
     del outputs
-    for (name, begun), (_, ended) in zip(arrivals, [*arrivals[1:], ("", start + total)]):
+    times = {span.name: span.ms for span in timeline.spans if span.kind == "layer"}
+    for (name, begun), (_, ended) in zip(arrivals, [*arrivals[1:], ("", timeline.booked_until_ms)]):
         times[name] += ended - begun
-    return {**times, "(other)": total - sum(times.values())}
+    return {**times, "(other)": sum(span.ms for span in timeline.spans) - sum(times.values())}
 
 
 @contextmanager
@@ -114,7 +110,9 @@ def run_and_count(network: Network, frame: DeviceFrame) -> tuple[Outputs, list[L
         else:
             kind, sites = "dense" if unit.kernel else "linear", output.numel() // unit.out_channels
             pairs = sites * math.prod(unit.kernel)
-        layers.append(LayerFacts(unit.name, kind, unit.in_channels, unit.out_channels, sites, pairs))
+        entering = inputs[0].feats if isinstance(unit, SparseConv) else inputs[0]
+        values = entering.numel() + unit.out_channels * (unit.in_channels * math.prod(unit.kernel) + sites)
+        layers.append(LayerFacts(unit.name, kind, unit.in_channels, unit.out_channels, sites, pairs, values))
 
     with network.watching(count), ExitStack() as stack:
         if isinstance(network, ModelNetwork):  # whose first pass may start again
@@ -149,9 +147,14 @@ def _dense_gflops(adapter: Adapter, side: int) -> float:
     image = torch.ones((1, 256, side, side), device=adapter.device, dtype=adapter.dtype)
     weight = image.new_ones((256, 256, 3, 3))
     matrix, rows = weight.flatten(1), image.new_ones((2304, side * side))
-    times: list[float] = []
-    for work in (lambda: torch.conv2d(image, weight, padding=1), lambda: matrix @ rows) * 4:
-        start = now_ms(adapter.device)
+    works = [lambda: torch.conv2d(image, weight, padding=1), lambda: matrix @ rows]
+    return _dense_flop(side) / shortest_ms(works * 4, adapter.device) / 1e6
+
+
+def shortest_ms(works: Iterable[Callable[[], object]], device: torch.device) -> float:
+    times = []
+    for work in works:
+        start = now_ms(device)
         work()
-        times.append(now_ms(adapter.device) - start)
-    return _dense_flop(side) / min(times) / 1e6
+        times.append(now_ms(device) - start)
+    return min(times)

@@ -18,6 +18,7 @@ from sparsebench.common.frame import Frame, thinned
 from sparsebench.common.graph import Graph
 from sparsebench.common.parity import tolerance_of
 from sparsebench.common.precisions import INT8
+from sparsebench.common.profiles import HostLimits, Span
 from sparsebench.common.records import Diagnosis, LayerFacts, Process
 from sparsebench.common.requests import (
     CheckedPass,
@@ -54,7 +55,7 @@ from sparsebench.worker.model.network import DeviceFrame, start_engine, to_array
 from sparsebench.worker.model.plugins import build_backbone
 from sparsebench.worker.model.training import bound
 from sparsebench.worker.model.weights import model_weights
-from sparsebench.worker.probes import answer, memory, parts, profile, tiles
+from sparsebench.worker.probes import answer, host_limits, marked_passes, memory, parts, profile, tiles
 from sparsebench.worker.probes.burst import Burst
 from sparsebench.worker.process.imports import Imports
 from sparsebench.worker.tensor import Outputs
@@ -185,6 +186,17 @@ class Session:
 
     def dense_gflops(self) -> float:
         return profile.dense_gflops(self.adapter)
+
+    def host_limits(self) -> HostLimits:
+        return host_limits.measure(self.adapter)
+
+    def profiled_pass(self, frame: int) -> tuple[CheckedPass, list[Span]]:
+        outputs, spans = marked_passes.timed(self.network, self.uploaded[frame])
+        return CheckedPass(frame, self.judge.check(frame, outputs)), spans
+
+    def traced_pass(self, frame: int, output: str) -> CheckedPass:
+        outputs = marked_passes.traced(self.network, self.uploaded[frame], Path(output))
+        return CheckedPass(frame, self.judge.check(frame, outputs))
 
     def measure_memory(self, frame: int, budget_s: float, insist: bool, tuning_folder: str) -> MemoryProbe:
         return memory.measure(
