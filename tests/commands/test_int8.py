@@ -38,8 +38,7 @@ def test_scans_are_calibrated_on_those_that_the_run_leaves_over(scans):
     shutil.copy("drive/0.bin", "drive/2.bin")
     planned = job(scan="drive")
     assert (names(planned.source), names(planned.calibration)) == (["0.bin", "5.bin"], ["1.bin", "3.bin", "4.bin"])
-    with pytest.raises(InputError, match=r"all of them are\. Give --calibrate PATH"):
-        job(scan="drive", frames=6)
+    assert all(sample.seed is not None for sample in job(scan="drive", frames=6).calibration.samples)
 
 
 def test_calibrating_on_a_timed_scan_is_refused_under_any_name(scans):

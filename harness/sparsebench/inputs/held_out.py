@@ -15,7 +15,6 @@ from sparsebench.scans.bags import message_bytes
 from sparsebench.scans.paths import find_scans, is_bag
 
 FIRST_SEED = 1_000_000  # past those of the most frames of the largest batch
-ASK = "Give --calibrate PATH, with a few other scans of the same sensor"
 
 
 def as_calibrated(workload: Workload) -> Workload:
@@ -29,12 +28,11 @@ def as_calibrated(workload: Workload) -> Workload:
 
 
 def held_out(workload: Workload, scored: Source | None) -> Source:
-    """The scans of `int8.calibrate`. Without it, what `scored` leaves over of the input's scans or seeds."""
+    """The scans of `int8.calibrate`. Without it, what `scored` leaves over of the input's scans, or else new seeds."""
     spec, count, given = as_calibrated(workload).input, workload.int8.frames, workload.int8.calibrate
+    seeds = range(FIRST_SEED, FIRST_SEED + count)
     if not spec.scans:
-        if scored is None and workload.checkpoint.path:
-            raise InputError("int8 needs real scans to calibrate trained weights on. Give --calibrate PATH")
-        return simulated(workload, range(FIRST_SEED, FIRST_SEED + count), batch=1)
+        return simulated(workload, seeds, batch=1)
     recording = find_recording(spec)
     used = {_place(scan): scan for sample in (scored.samples if scored else []) for scan in sample.files}
     if given and (both := [scan for scan in recording.scans if _place(scan) in used]):
@@ -49,9 +47,7 @@ def held_out(workload: Workload, scored: Source | None) -> Source:
         elif given:
             ours, theirs = (scan.path for scan in copies[0])
             raise InputError(f"--calibrate: {ours} is a copy of {theirs}, which is timed or scored. Use other scans")
-    if not picked:
-        raise InputError(f"int8 is never calibrated on scans that are timed or scored, and here all of them are. {ASK}")
-    return chosen(recording, picked, spec, batch=1)
+    return chosen(recording, picked, spec, batch=1) if picked else simulated(workload, seeds, batch=1)
 
 
 def _place(scan: Scan) -> tuple[Path, int | None]:

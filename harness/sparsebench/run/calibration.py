@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparsebench.cache.digests import digest
+from sparsebench.common import terminal
 from sparsebench.common.calibration import Calibration
 from sparsebench.common.records import Int8Facts
 from sparsebench.common.specs import NetworkSpec
@@ -23,7 +24,10 @@ def calibrated(
     if calibrate:
         paths = calibrate if isinstance(calibrate, str) else list(calibrate)
         workload = workload.overridden({"int8": {"calibrate": paths}}, "--calibrate")
-    return calibrated_on(workload, network, held_out(workload, scored))
+    source = held_out(workload, scored)
+    if source.available is None and workload.checkpoint.path:
+        terminal.say(f"note: int8 is calibrated on {_in_words(workload, source)}")
+    return calibrated_on(workload, network, source)
 
 
 def calibrated_on(workload: Workload, network: NetworkSpec, source: Source, threads: int | None = None) -> NetworkSpec:
@@ -36,7 +40,10 @@ def calibrated_on(workload: Workload, network: NetworkSpec, source: Source, thre
 def _in_words(workload: Workload, source: Source) -> str:
     samples, spec = source.samples, as_calibrated(workload).input
     if source.available is None:
-        return f"{len(samples)} other simulated {spec.simulate} frame{'s' if len(samples) > 1 else ''}"
+        frames = f"simulated {spec.simulate} frame{'s' if len(samples) > 1 else ''}"
+        if spec.scans or workload.checkpoint.path:
+            return f"{len(samples)} {frames} (--calibrate takes scans of your sensor, which may suit it better)"
+        return f"{len(samples)} other {frames}"
     names = ", ".join(sample.name for sample in samples[:4]) + (" and more" if len(samples) > 4 else "")
     unmerged = " (single sweeps: int8.poses would merge them)" if workload.input.poses and not spec.poses else ""
     return names + unmerged
