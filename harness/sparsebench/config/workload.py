@@ -104,7 +104,9 @@ def load_workload(entry: str | Yaml, origin: Path = Path("suite")) -> Workload:
     name = chain[-1][0].stem if chain else ""
     if own:
         chain.append((origin, own))
-    return validated(Workload, {"name": name, **_definition(chain)}, chain[-1][0])
+    definition = _definition(chain)
+    usual = {"voxels": model.QUICK_TRY["voxels"]} if definition.get("model") else {}
+    return validated(Workload, {"name": name, **usual, **definition}, chain[-1][0])
 
 
 def _lineage(name: str, beside: Path = Path()) -> Chain:

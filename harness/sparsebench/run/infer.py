@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from sparsebench.targets.connection import connect
 from sparsebench.targets.workers import Setup, open_worker, oracle_setup
 
 MAX_NPZ_BYTES = 8 * 10**9
+AXES: dict[int, Any] = {2: "xy", 3: "xyz", 4: "xyzt"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,11 @@ def one_pass(name: str, engine: str, request: Request, check: bool) -> Inference
     connection = connect(setup.target)
     connection.station.describe()
     (file,) = request.scan
-    frame = frame_from_arrays(Path(file), workload) if file.endswith(".npz") else frame_from_scan(workload)
+    if file.endswith(".npz"):
+        frame = frame_from_arrays(Path(file), workload)
+        workload = _taking(frame.coords, frame.feats, workload)
+    else:
+        frame = frame_from_scan(workload)
     with connection.held(exclusive=False):
         done = infer(
             workload, frame, setup, check, _int8_network(workload, frame, file) if setup.precision == INT8 else None
@@ -106,10 +112,23 @@ def frame_from_arrays(path: Path, workload: Workload) -> Frame:
         raise InputError(f"{path}: {error}") from None
 
 
+def _taking(coords: np.ndarray, feats: np.ndarray, workload: Workload) -> Workload:
+    """A user's model says by its own layers what it takes, and `voxels` only how scans would become that."""
+    voxels = workload.voxels
+    if not workload.model or workload.int8.calibrate:
+        return workload
+    if feats.ndim == 2 and feats.size and feats.shape[1] != len(voxels.features):
+        voxels = replace(voxels, features=("random",) * feats.shape[1])
+    if coords.ndim == 2 and coords.shape[1] - 1 != len(voxels.axes) and voxels.range is None:
+        voxels = replace(voxels, axes=AXES.get(coords.shape[1] - 1, voxels.axes))
+    return workload.model_copy(update={"voxels": voxels})
+
+
 def _checked_frame(arrays: dict[str, np.ndarray], workload: Workload) -> Frame:
     if not {"coords", "feats"} <= arrays.keys():
         raise ValueError(f"it needs arrays named coords and feats, and has {', '.join(arrays) or 'none'}")
-    coords, feats, axes = arrays["coords"], arrays["feats"], workload.voxels.axes
+    coords, feats = arrays["coords"], arrays["feats"]
+    axes = _taking(coords, feats, workload).voxels.axes
     if coords.ndim != 2 or coords.shape[1] != 1 + len(axes):
         raise ValueError(f"coords has shape {coords.shape}; {workload.name} takes the columns batch, {', '.join(axes)}")
     if feats.ndim != 2 or len(feats) != len(coords):
