@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Callable, Hashable, NamedTuple, Optional, Tuple
+from typing import Callable, Hashable, NamedTuple
 
 import torch
 from torch import nn
 
+from sparsebench.worker.dropin.stamps import Stamp, Stamps, without_values
 from sparsebench.worker.geometry import Geometry, Pooling
 from sparsebench.worker.layers import Norm, SparseConv, Unit
 from sparsebench.worker.pooling import SparsePool
-
-Stamp = Tuple[Optional[Tuple[int, int]], ...]
 
 
 class Convolved(NamedTuple):
@@ -61,16 +60,6 @@ class Recipe:
         return unit
 
 
-def version(tensor: torch.Tensor) -> int:
-    """It rises with each change in place."""
-    return 0 if tensor.is_inference() else tensor._version
-
-
-def stamp(tensors: Any) -> Stamp:
-    with torch._C.DisableTorchFunction():
-        return tuple(None if one is None else (one.data_ptr(), version(one)) for one in tensors)
-
-
 class _Made(NamedTuple):
     unit: SparseConv
     recipe: Recipe
@@ -82,7 +71,7 @@ class Units(nn.Module):
 
     def __init__(self, model: nn.Module, bind: Callable[[Unit], None]) -> None:
         super().__init__()
-        self._bind = bind
+        self._bind, self.stamps = bind, Stamps(model)
         self._paths = {id(module): path for path, module in model.named_modules()}
         self._buffers_of_model = {id(buffer) for buffer in model.buffers()}
         self._weights = {id(value): key.rpartition(".")[0] or key for key, value in model.named_parameters()}
@@ -94,6 +83,11 @@ class Units(nn.Module):
 
     def start_pass(self) -> None:
         self._loose = 0
+        self.stamps.start_pass()
+
+    def end_pass(self) -> None:
+        if self.stamps.settle():
+            self._made = {key: made._replace(stamp=without_values(made.stamp)) for key, made in self._made.items()}
 
     def holds(self, statistics: torch.Tensor) -> bool:
         return id(statistics) in self._buffers_of_model
@@ -118,8 +112,8 @@ class Units(nn.Module):
         call, norm = recipe.convolution, recipe.norm
         weight = id(call.weight) if id(call.weight) in self._weights else None
         key = place, call.geometry, weight, call.bias is None, norm and (id(norm.mean), norm.eps), recipe.relu
-        made, now = self._made.get(key), stamp(recipe.tensors)
-        if made is None or not (made.stamp == now or _recomputed(made, recipe)):
+        made, now = self._made.get(key), self.stamps.of(recipe.tensors)
+        if made is None or not (made.stamp == now or _recomputed(made, recipe, self.stamps)):
             unit = recipe.unit(self._name(key, place))
             self._bind(unit)
             self._adopt(key, unit)
@@ -147,9 +141,9 @@ class Units(nn.Module):
         return self._names[key]
 
 
-def _recomputed(made: _Made, recipe: Recipe) -> bool:
+def _recomputed(made: _Made, recipe: Recipe, stamps: Stamps) -> bool:
     """Whether the model makes the same weights anew in each pass, as weight normalisation does."""
     pairs = zip(made.recipe.tensors, recipe.tensors)
-    return stamp(made.recipe.tensors) == made.stamp and all(
+    return stamps.of(made.recipe.tensors) == made.stamp and all(
         old is new or (old is not None and new is not None and torch.equal(old, new)) for old, new in pairs
     )

@@ -76,6 +76,13 @@ def build_module(model: ModelSpec, options: dict[str, Any], seed: int) -> nn.Mod
     return module
 
 
+@torch.inference_mode()
+def _restore(saved: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    for tensor, values in saved:
+        if tensor.shape == values.shape and not torch.equal(tensor, values):
+            tensor.copy_(values)
+
+
 class Model(Backbone):
     """Its only children are its units. The user's own module, which keeps its weights, is `module`."""
 
@@ -121,7 +128,8 @@ class Model(Backbone):
 
     def _bind(self, unit: Unit) -> None:
         assert self._adapter is not None
-        unit.bind(self._adapter)
+        with seeded(0, CPU):  # an engine draws weights for its own layers, and the model's next draw must not move
+            unit.bind(self._adapter)
         for watcher in self.watchers:
             watcher(unit)
 
@@ -138,6 +146,7 @@ class Model(Backbone):
         if within.adapter is not self._adapter:
             self.place(within.adapter)
         before = self.eager, self.units
+        buffers = [(one, one.clone()) for one in self.module.buffers()] if self.units.stamps.by_value else []
         while True:
             run = Run(given, within, self.units, self._imports, self.eager, self._coarsest)
             try:
@@ -145,6 +154,7 @@ class Model(Backbone):
             except Exception as error:
                 if run.failure is not None:
                     raise run.failure from None
+                _restore(buffers)  # or a norm in training mode would count this frame twice
                 if run.misplaced:
                     continue
                 if self.eager:
@@ -172,6 +182,9 @@ class Model(Backbone):
             run.state.clear()  # or a cycle would keep the pass's tensors until Python's next collection
         if run.failure is not None or run.bypassed or run.misplaced:  # and the model has caught the error
             raise MustBeEager
+        if run.too_late:
+            raise MustBeEager
+        self.units.end_pass()
         return outputs
 
     def _sparse(self, package: ModuleType, output: Any) -> SparseTensor | None:

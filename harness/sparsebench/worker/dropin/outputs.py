@@ -56,6 +56,8 @@ def _walk(
         yield f"{stem}_{last}" if reserved else name, torch.atleast_1d(plain(value))
     elif (tensor := sparse(value)) is not None:
         yield name, tensor
+    elif isinstance(getattr(type(value), "F", None), property):  # a field of points, whose rows are the model's own
+        yield from _walk(name, value.F, sparse, ancestors)
     elif id(value) not in ancestors:
         children = _fields(value)
         if children is None:

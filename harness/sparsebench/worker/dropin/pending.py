@@ -12,9 +12,9 @@ from typing import Any, Callable
 import torch
 from torch.nn import functional
 
-from sparsebench.worker.dropin.fused import Convolved, Normed, Recipe, stamp
+from sparsebench.worker.dropin.fused import Convolved, Normed, Recipe
 from sparsebench.worker.dropin.rows import Rows
-from sparsebench.worker.dropin.running import MustBeEager, current
+from sparsebench.worker.dropin.running import current
 from sparsebench.worker.tensor import SparseTensor
 
 
@@ -88,7 +88,7 @@ Fuse = Callable[[Any, Any, bool], SparseTensor]
 class Convolution(Value):
     def __init__(self, place: str, call: Convolved, source: SparseTensor, rows: Rows, channels: int) -> None:
         super().__init__(rows, channels)
-        self._place, self._call, self._stamp = place, call, stamp([call.weight, call.bias])
+        self._place, self._call, self._stamp = place, call, self.run.units.stamps.of([call.weight, call.bias])
         self._source: SparseTensor | None = source
         self.run.unfinished[self] = self.tensor
         if rows.latest is None and rows.make is None:
@@ -98,8 +98,7 @@ class Convolution(Value):
         return self._run_unit
 
     def _run_unit(self, norm: Normed | None, residual: Value | None, relu: bool) -> SparseTensor:
-        if stamp([self._call.weight, self._call.bias]) != self._stamp:
-            raise MustBeEager
+        self.run.too_late |= self.run.units.stamps.of([self._call.weight, self._call.bias]) != self._stamp
         added = None if residual is None else residual.tensor()
         unit = self.run.units.convolution(self._place, Recipe(self._call, norm, relu))
         output: SparseTensor = unit(self._source) if added is None else unit(self._source, added)
@@ -112,11 +111,10 @@ class Convolution(Value):
 class BatchNorm(Value):
     def __init__(self, operand: Value, call: Normed) -> None:
         super().__init__(operand.rows, operand.channels, operands=(operand,))
-        self._call, self._stamp = call, stamp(call[:4])
+        self._call, self._stamp = call, self.run.units.stamps.of(call[:4])
 
     def _checked(self) -> Normed:
-        if stamp(self._call[:4]) != self._stamp:
-            raise MustBeEager
+        self.run.too_late |= self.run.units.stamps.of(self._call[:4]) != self._stamp
         return self._call
 
     def _as_unit(self, norm: bool, residual: bool, relu: bool) -> Fuse | None:

@@ -36,6 +36,7 @@ class Run:
     state: dict[Any, Any] = field(default_factory=dict)  # a look-alike's own, for this pass
     failure: BaseException | None = None  # the engine's, which is no error of the user's
     bypassed: bool = False  # compiled code has met a feature matrix without asking for its values
+    too_late: bool = False  # a weight changed while its layer waited. The pass goes on, as it may put that back
     misplaced: bool = False  # the engine moved the sites by less than a stride that came later
     _on_engine: bool = False
 
@@ -61,7 +62,9 @@ class Run:
 def current() -> Run:
     run = CURRENT.get(None)
     if run is None:
-        raise InputError("the model runs a sparse layer while it is being built; do that in its `forward`")
+        raise InputError(
+            "the model runs a sparse layer while it is being built, or on another thread; use its `forward`"
+        )
     return run
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import tempfile
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -225,8 +224,6 @@ class Model:
                 self._tuned = True
             outputs = to_tensors(network.run(uploaded, everything))
             self._has_run = True
-            if self.deployment.network.model:  # its pass leaves cycles, which would hold matrices for many frames
-                gc.collect(1)
             if self.device.type == "cuda":  # where an engine may replay a pass into the same buffers
                 outputs = {name: tensor.clone() for name, tensor in outputs.items()}
         return outputs, uploaded.coords

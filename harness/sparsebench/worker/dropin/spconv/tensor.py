@@ -12,10 +12,10 @@ import torch
 from sparsebench.common.errors import InputError
 from sparsebench.worker.dropin.api import NotCovered, NotCoveredName
 from sparsebench.worker.dropin.features import plain, value_of
-from sparsebench.worker.dropin.fused import version
 from sparsebench.worker.dropin.layers import Sparse
 from sparsebench.worker.dropin.rows import Rows
 from sparsebench.worker.dropin.running import CURRENT
+from sparsebench.worker.dropin.stamps import version
 from sparsebench.worker.geometry import Geometry
 
 

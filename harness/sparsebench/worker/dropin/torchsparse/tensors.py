@@ -12,10 +12,10 @@ from sparsebench.worker.dropin.api import NotCovered
 from sparsebench.worker.dropin.bridges import rows_of
 from sparsebench.worker.dropin.casting import mapped
 from sparsebench.worker.dropin.features import plain
-from sparsebench.worker.dropin.fused import version
 from sparsebench.worker.dropin.layers import Sparse
 from sparsebench.worker.dropin.rows import Rows
 from sparsebench.worker.dropin.running import current
+from sparsebench.worker.dropin.stamps import version
 from sparsebench.worker.dropin.torchsparse.release import NEW, PACKAGE, release
 from sparsebench.worker.sites import floor_div
 
