@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import torch
-from torch.profiler import ProfilerActivity, profile, record_function
+from torch.profiler import ProfilerActivity, profile, record_function, supported_activities
 
 from sparsebench.common.profiles import Span
 from sparsebench.worker.model.network import DeviceFrame, Network
@@ -22,7 +22,7 @@ def timed(network: Network, frame: DeviceFrame) -> tuple[Outputs, list[Span]]:
 def traced(network: Network, frame: DeviceFrame, output: Path) -> Outputs:
     """Writes Chrome's trace format."""
     device = network.adapter.device
-    activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if device.type == "cuda" else [])]
+    activities = supported_activities() if device.type == "cuda" else {ProfilerActivity.CPU}
     with profile(activities=activities), record_function("start"):  # which the first use pays for
         frame.feats.sum()
     with profile(activities=activities) as profiler:
