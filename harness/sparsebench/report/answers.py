@@ -87,11 +87,12 @@ def _answer(study: Study, record: Record) -> Answer:
         basis.append(f"{passes} in {processes}")
     return Answer(
         subject=study.names[record.id],
-        sentence=_sentence(record, ranked) + _best_other(ranked) + _accuracy(study, ranked) + _costliest(ranked),
+        sentence=_sentence(record, ranked) + _best_other(ranked) + _accuracy(study, ranked),
         leaders=[study.engine(one.case.engine) for one in leaders(ranked)],
         basis="; ".join([*basis, record.precision, counted(record.threads, "thread")]),
         labels=labels(record),
         warnings=_failures([record]) + _wrong_elsewhere(study, ranked) + warnings(record),
+        costliest=stored_summary(ranked[0].case) if ranked else "",
     )
 
 
@@ -131,10 +132,6 @@ def _best_other(ranked: list[Ranked]) -> str:
 def _accuracy(study: Study, ranked: list[Ranked]) -> str:
     score = accuracy_of(ranked[0], study.evaluations) if ranked else None
     return f" {ranked[0].case.engine} scores {score_text(score)}." if score else ""
-
-
-def _costliest(ranked: list[Ranked]) -> str:
-    return f" {stored_summary(ranked[0].case)}".rstrip() if ranked else ""
 
 
 def _cause(best: Ranked, second: Ranked) -> str:

@@ -128,6 +128,7 @@ class Answer:
     basis: str
     labels: list[str]
     warnings: list[str]
+    costliest: str = ""  # where the fastest engine's time goes
 
 
 @dataclass(frozen=True)
