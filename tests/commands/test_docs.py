@@ -16,7 +16,7 @@ import typer
 from sparsebench.cli import app
 from sparsebench.config.request import Request
 from sparsebench.run.plan import make_plan
-from support.models import engine_python, street
+from support.clouds import engine_python, street
 from support.paths import RECORDS, ROOT
 
 DOCS = ROOT / "docs"
