@@ -92,3 +92,9 @@ def test_infer_gives_a_model_the_axes_and_features_of_its_arrays(project):
     project.cli("infer", "bare.yaml", "--engine", "reference", "--input", "in.npz", "--output", "out.npz")
     saved = np.load(project.path / "out.npz")
     assert (saved["out.coords"].shape, saved["out.feats"].shape) == ((700, 3), (700, 3))
+
+
+def test_compiled_code_that_asks_only_for_a_shape_gets_the_real_one(tmp_path):
+    script = "@torch.jit.script\ndef rows(x):\n    return x.size(0)\n"
+    spec = written(tmp_path / "net", script + NET.format("return torch.tensor(rows(self.conv(x).features))"))
+    assert outputs(on_reference(spec))["out"] == [700]

@@ -33,6 +33,9 @@ ELEMENTWISE = _named(f"{ACTIVATIONS} {ARITHMETIC} clone", torch, Tensor, functio
 CONCATENATIONS = _named("cat concat concatenate", torch)
 CONVERSIONS = _named("contiguous cpu cuda double float half bfloat16 to type type_as", Tensor)
 
+# Compiled code that asks for the stand-in's shape then comes to `__torch_dispatch__`. Older torch cannot do this.
+WATCHED: dict[str, Any] = {"dispatch_sizes_strides_policy": "sizes"} if torch.__version__ >= "2.1" else {}
+
 
 class Features(Tensor):
     _value: Value | None
@@ -44,7 +47,7 @@ class Features(Tensor):
             return value.rows.shown(value.matrix(), copy=False)
         with torch._C.DisableTorchFunction():
             empty = torch.empty((0, value.channels), dtype=value.dtype, device=value.run.within.adapter.device)
-            features: Features = Tensor._make_subclass(cls, empty)
+            features: Features = Tensor._make_subclass(cls, empty, **(WATCHED if value.run.units.first_pass else {}))
         features._value = None
         features._become(value)
         return features
@@ -81,6 +84,11 @@ class Features(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        name = func.__name__.partition(".")[0].replace("sym_", "")
+        if name == "dim":  # torch's own parser of arguments asks this
+            return args[0].dim()
+        if name in ("size", "stride", "numel", "is_contiguous", "storage_offset") and args[0]._value is None:
+            return getattr(args[0]._shown, name)()
         current().bypassed = True  # TorchScript comes here without asking, and may have read the stand-in's shape
         raise MustBeEager
 

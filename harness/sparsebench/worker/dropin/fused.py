@@ -71,7 +71,7 @@ class Units(nn.Module):
 
     def __init__(self, model: nn.Module, bind: Callable[[Unit], None]) -> None:
         super().__init__()
-        self._bind, self.stamps = bind, Stamps(model)
+        self._bind, self.stamps, self.first_pass = bind, Stamps(model), True
         self._paths = {id(module): path for path, module in model.named_modules()}
         self._buffers_of_model = {id(buffer) for buffer in model.buffers()}
         self._weights = {id(value): key.rpartition(".")[0] or key for key, value in model.named_parameters()}
@@ -86,6 +86,7 @@ class Units(nn.Module):
         self.stamps.start_pass()
 
     def end_pass(self) -> None:
+        self.first_pass = False
         if self.stamps.settle():
             self._made = {key: made._replace(stamp=without_values(made.stamp)) for key, made in self._made.items()}
 

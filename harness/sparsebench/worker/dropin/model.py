@@ -146,7 +146,7 @@ class Model(Backbone):
         if within.adapter is not self._adapter:
             self.place(within.adapter)
         before = self.eager, self.units
-        buffers = [(one, one.clone()) for one in self.module.buffers()] if self.units.stamps.by_value else []
+        buffers = [(one, one.clone()) for one in self.module.buffers()] if self.units.first_pass else []
         while True:
             run = Run(given, within, self.units, self._imports, self.eager, self._coarsest)
             try:
