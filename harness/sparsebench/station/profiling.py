@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-
 from sparsebench.common.profiles import EngineProfile, HostLimits, Span
 from sparsebench.station.engine_run import EngineRun, probe, while_ok
 from sparsebench.station.scheduler import Scheduler, turn_orders
@@ -35,7 +33,7 @@ def profile(scheduler: Scheduler, runs: list[ProfiledRun], traces: list[str]) ->
         scheduler.say("  the device takes one process at a time, so the engines cannot take turns")
     for group in [[run] for run in runs] if scheduler.device.exclusive else [runs]:
         with scheduler.warmed_up([*group], first=True):
-            _take_turns(group, 2 * scheduler.schedule.process_s * len(group))
+            _take_turns(group, scheduler.schedule.process_s * len(group))
             for run in group:
                 run.check_again()
                 run.time_kernel_maps()
@@ -49,12 +47,12 @@ def profile(scheduler: Scheduler, runs: list[ProfiledRun], traces: list[str]) ->
 
 
 def _take_turns(group: list[ProfiledRun], seconds: float) -> None:
-    """The plain passes show what the clocks of the others cost."""
-    start = time.monotonic()
+    """Until the plain passes, which show what the clocks of the others cost, have taken that long."""
     for turns, order in enumerate(turn_orders(group), 1):
         for run in order:
             run.timed_pass()
         for run in order:
             run.profiled_pass()
-        if turns == MOST_TURNS or (turns >= FEWEST_TURNS and time.monotonic() - start > seconds):
+        timed_ms = sum(sum(process) for run in group for process in run.latencies)
+        if turns == MOST_TURNS or (turns >= FEWEST_TURNS and timed_ms > 1e3 * seconds):
             return
