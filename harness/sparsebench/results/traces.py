@@ -41,7 +41,7 @@ def _events(engine: str, file: Path, numbers: dict[object, int]) -> list[Event]:
     work = [event for event in events if event["ph"] in "Xsf" and event.get("cat") != "Trace"]
     start, processes = min(event["ts"] for event in work), {event["pid"] for event in work}
     kept = [{**event, "ts": round(event["ts"] - start, 3)} for event in work]
-    kept += [event for event in events if event["pid"] in processes and event["name"] == "thread_name"]
+    kept += [{**event, "ts": 0} for event in events if event["pid"] in processes and event["name"] == "thread_name"]
     labels = {event["pid"]: event["args"]["labels"] for event in events if event["name"] == "process_labels"}
     for process in processes:
         name = f"{engine} {labels.get(process, '')}".strip()
