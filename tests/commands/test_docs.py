@@ -26,7 +26,8 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 BRIEF = {"frames": 1, "schedule": {"looks": [2], "process_s": 0.05}}
 NEEDS_HARDWARE = "# needs hardware"
 # These depend on the host's speed, which no test asserts.
-VERDICTS = {"sparsebench recommend": (0, 1), "sparsebench compare": (0, 1, 3), "nightly-gate.sh": (0, 1, 3)}
+VERDICTS = {"sparsebench recommend": (0, 1), "sparsebench compare": (0, 1, 3)}
+RUN_ELSEWHERE = ("make test", "./nightly-gate.sh")  # by .ci/run, and by test_nightly_gate.py
 SMALL_UNET = """
 import MinkowskiEngine as ME
 from torch import nn
@@ -87,7 +88,6 @@ def reader(project):
     # As a checkout in which sparsebench is installed already.
     for name in ("Makefile", "Snakefile", "pyproject.toml"):
         shutil.copy(ROOT / name, project.path)
-    shutil.copytree(DOCS / "examples", project.path / "docs/examples")
     project.write(".venv/installed", "")
     (project.path / ".venv/bin").symlink_to(Path(sys.executable).parent)
     return project
@@ -103,10 +103,11 @@ def test_every_command_runs(reader, page):
     if page.name == "reference.md":  # it reads stored results
         reader.measure()
     variables = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    variables["GATE_STATE"] = str(reader.path / "gate")
     for command in commands(page):
-        if command.startswith("make test"):  # CI runs that itself
+        if command.startswith(RUN_ELSEWHERE):
             continue
+        if command.startswith("sparsebench compare"):
+            command = command.replace("compare", "compare --max-processes 4", 1)
         if command.startswith("python") and "unet_int8" in command:  # a deployed package, where its engine is installed
             command = command.replace("python", shlex.quote(str(engine_python("native"))), 1)
         done = subprocess.run(["bash", "-c", command], cwd=reader.path, env=variables, capture_output=True, text=True)
