@@ -13,7 +13,8 @@ PLAIN = ["-s", ROOT / "Snakefile", "--cores", "all", "--config", "suite=brief", 
 
 def test_a_run_measures_once_and_then_finds_its_results_stored(project):
     printed = project.run(engines=["reference", "spconv"], module="sparsebench").stdout
-    assert re.search(r"tiny +spconv +ok +[\d.]+ .* 1 +[\d.]+x", printed)
+    assert re.search(r"tiny +spconv +ok +[\d.]+ .* baseline", printed)
+    assert re.search(r"tiny +reference +ok +[\d.]+ .* [\d.]+x", printed)
     assert f"Report: {project.path / 'reports' / 'index.html'}" in printed
     for row in project.rows():
         assert row["status"] == "ok"
@@ -102,7 +103,7 @@ def test_users_scans_give_task_scores_and_a_sustained_run(project):
         (["--scan", "far.xyz"], "no point is in range"),
         (["--weights", "absent.pth"], "cannot read the weights absent.pth"),
         (["--threads", "0"], "threads: Input should be greater than 0"),
-        (["--precision", "int8"], "precision"),
+        (["--precision", "int4"], "precision"),
         (["--target", "a100"], "target a100"),
     ],
 )
