@@ -45,6 +45,7 @@ class Schedule:
     half_width: float = 0.03  # stop once every interval is this narrow
     budget_s: float = 120.0  # or once the next look would come later than this
     process_s: float = 1.0  # timed passes in each process, for each engine
+    memory_s: float = 0.0  # passes that look for a leak get this long, or process_s if that is longer
     timeout_s: float = 900.0  # for any one request to a worker
 
     def __post_init__(self) -> None:
@@ -53,6 +54,8 @@ class Schedule:
             raise ValueError(f"looks must be numbers of rounds, each at least {FEWEST_PROCESSES}")
         if not 0 < self.error_rate < 1:
             raise ValueError("error_rate must lie between 0 and 1")
+        if self.memory_s < 0:
+            raise ValueError("memory_s must not be negative")
         for name in ("half_width", "budget_s", "process_s", "timeout_s"):
             if getattr(self, name) <= 0:
                 raise ValueError(f"{name} must be greater than 0")

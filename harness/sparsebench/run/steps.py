@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -105,7 +106,8 @@ def prepare_references(job: Job, threads: int | None = None) -> None:
 
 def stacks_of(job: Job, unavailable: dict[str, str | None]) -> list[Stack | Unavailable]:
     """`unavailable` holds what `prepare_engine` returned, by engine."""
-    return [_stack(job, engine, unavailable[engine.name]) for engine in job.engines]
+    with ThreadPoolExecutor(1 if job.target.ssh else None) as pool:  # a link carries one request at a time
+        return list(pool.map(lambda engine: _stack(job, engine, unavailable[engine.name]), job.engines))
 
 
 def measure(job: Job, unavailable: dict[str, str | None], run: str, again: bool) -> AnyRecord:

@@ -73,6 +73,7 @@ class EngineRun:
     ) -> None:
         self.case, self.spec, self.job, self._start = copy.deepcopy(entry.case), entry.worker, job, start
         self.sensors, self.sensor_log, self.tuning_folder = sensors, SensorLog(sensors), tuning_folder
+        self.compiled = False  # during the memory probe, whose figures then include the compiler's
         self._worker: Worker | None = None
         self._core: int | None = None
         self._in_int8 = job.facts.precision == INT8
@@ -160,7 +161,8 @@ class EngineRun:
 
     @while_ok
     def measure_memory(self, used_before_mb: float | None) -> None:
-        frame, budget_s = self.job.facts.input.largest_frame, self.job.schedule.process_s
+        schedule = self.job.schedule
+        frame, budget_s = self.job.facts.input.largest_frame, max(schedule.memory_s, schedule.process_s)
         try:
             found = self._ask().measure_memory(frame, budget_s, self.job.gate is not None, self.tuning_folder)
         except EngineFailed as failure:
@@ -169,7 +171,9 @@ class EngineRun:
             # If the engine is at fault and not the probe, the timed passes will show it.
             self.case.failed_probes["memory"] = f"{failure.status}: {failure.reason}"
             return
-        memory, self.case.tuning_ms = found.memory, found.tuning_ms
+        assert self._worker is not None
+        memory, self.compiled = found.memory, self._worker.has_compiled()
+        self.case.tuning_ms = self.case.tuning_ms or found.tuning_ms  # a later process may find the choices saved
         # The device's account is of all its users, so it is never taken to be below what is certainly ours.
         certain_mb, memory.device_mb = memory.device_mb or 0, None
         if used_before_mb is not None and (now := self.sensors.memory_mb()):

@@ -72,7 +72,9 @@ class Scheduler:
         """Fills in the engines' cases."""
         if self.device.power_problem and self.job.energy_s and not self.gate:
             self.say(f"  {self.device.power_problem}")
-        self.measure_memory()
+        self._measure_memory(self.runs)
+        if again := [run for run in running(self.runs) if run.compiled]:
+            self._measure_memory(again)
         sampling = self._take_turns()
         if seconds := self.job.sustain_s:
             for run in running(self.runs):
@@ -89,9 +91,9 @@ class Scheduler:
                 run.await_start()
                 run.rehearse()
 
-    def measure_memory(self) -> None:
+    def _measure_memory(self, runs: list[EngineRun]) -> None:
         """One engine at a time: whether their passes fit together is not known yet. On a GPU, also one process."""
-        for group in [[one] for one in self.runs] if self.on_gpu else [self.runs]:
+        for group in [[one] for one in runs] if self.on_gpu else [runs]:
             before = self.sensors.memory_mb() if self.on_gpu else None
             with _launched(group, for_memory=True):
                 for run in group:

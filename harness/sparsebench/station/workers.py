@@ -30,7 +30,7 @@ class Worker(Child):
         self, spec: WorkerSpec, root: Path, timeout_s: float | None, variables: Variables, network: NetworkSpec | None
     ) -> None:
         """Starts the process, its engine and any network without waiting. Call `started` next."""
-        self.spec, self.began_s = spec, time.time()
+        self.spec, self.began_s, self._code = spec, time.time(), root / spec.code
         self._oom_kills, self._launched = _oom_kills(), bool(spec.interpreter.launcher)
         self.grace_s = 10 if self._launched else 0
         fixed = {**fair(spec.engine.threads, spec.engine.precision), **variables}
@@ -42,6 +42,14 @@ class Worker(Child):
 
     def started(self) -> Versions:
         return self.receive()
+
+    def has_compiled(self) -> bool:
+        """Whether a compiler's cache has grown beside the staged code since the process began, as numba's does."""
+        for file in self._code.glob("**/__pycache__/*"):
+            with suppress(FileNotFoundError):
+                if ".pyc" not in file.suffixes and file.stat().st_mtime > self.began_s:
+                    return True
+        return False
 
     def unawaited(self) -> Requests:
         """Each returns at once, and `receive` gives its answer."""

@@ -22,10 +22,12 @@ from sparsebench.worker.layers import units
 from sparsebench.worker.model.network import Network
 
 MB = 1e6
-FEWEST_GROWTH_FRAMES, MOST_GROWTH_FRAMES = 8, 40
+FEWEST_GROWTH_FRAMES = 8
 
 
 class HostMemory:
+    most_growth_frames = 10  # which show a slope to about 0.005 MB a frame
+
     def settle(self) -> None:
         """After the first pass and the tuner."""
 
@@ -52,6 +54,8 @@ class HostMemory:
 
 
 class CudaMemory(HostMemory):
+    most_growth_frames = 40  # a card's own account moves in steps of megabytes
+
     def __init__(self) -> None:
         self.unified = bool(torch.cuda.get_device_properties(0).is_integrated)
         self.loaded = torch.cuda.memory_allocated()
@@ -124,7 +128,7 @@ def measure(
     meter.complete(memory)
     if insist or affordable >= FEWEST_GROWTH_FRAMES:
         held = []
-        for seed in range(min(max(affordable, FEWEST_GROWTH_FRAMES), MOST_GROWTH_FRAMES)):
+        for seed in range(min(max(affordable, FEWEST_GROWTH_FRAMES), meter.most_growth_frames)):
             network.run(network.upload(thinned(frame, seed)))
             held.append(meter.retained())
         # The median of all slopes ignores a cache that fills once.
