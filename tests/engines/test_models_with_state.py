@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from sparsebench.common.specs import EngineSpec
+from support.engines import slow_engine
 from support.lookalike_runs import around_zero, difference, inferred, model, one_file
 from support.models import on_reference, outputs, scattered, written
 
@@ -98,3 +99,9 @@ def test_compiled_code_that_asks_only_for_a_shape_gets_the_real_one(tmp_path):
     script = "@torch.jit.script\ndef rows(x):\n    return x.size(0)\n"
     spec = written(tmp_path / "net", script + NET.format("return torch.tensor(rows(self.conv(x).features))"))
     assert outputs(on_reference(spec))["out"] == [700]
+
+
+@pytest.mark.parametrize("engine", ["reference", slow_engine("python38")])
+def test_a_model_that_indexes_its_features_runs_once(workers, engine, tmp_path):
+    body = "self.calls = getattr(self, 'calls', 0) + 1; return self.conv(x).features[:1, 0] * 0 + self.calls"
+    assert inferred(workers, engine, written(tmp_path / "net", NET.format(body)), FRAMES[0], tmp_path)["out"] == [1]

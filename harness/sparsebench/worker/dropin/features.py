@@ -67,9 +67,12 @@ class Features(Tensor):
         if (value := self._value) is not None:
             self._shown, self._value = value.rows.shown(value.matrix(), copy=value.shared), None
             value.release(self)
-            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-                # A compiled extension reads the memory without asking.
-                Tensor.set_(self, self._shown)  # type: ignore[call-overload]
+            guard = torch._C._DisableTorchDispatch()  # in force while it lives; torch 1.12's has no `with`
+            try:
+                with torch._C.DisableTorchFunction():  # a compiled extension reads the memory without asking
+                    Tensor.set_(self, self._shown)  # type: ignore[call-overload]
+            finally:
+                del guard
         return self._shown
 
     @classmethod
