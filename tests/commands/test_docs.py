@@ -20,7 +20,7 @@ from support.clouds import engine_python, street
 from support.paths import RECORDS, ROOT
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(set(DOCS.glob("*.md")) - {DOCS / "upgrades.md", DOCS / "profile.md"})]
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 BRIEF = {"frames": 1, "schedule": {"looks": [2], "process_s": 0.05}}
@@ -82,6 +82,7 @@ def reader(project):
         project.write(f"scans/velodyne/00000{seed}.bin", points.tobytes())
         project.write(f"scans/labels/00000{seed}.label", np.where(points[:, 0] > 0, 10, 40).astype("<u4").tobytes())
     project.write("calibration/other.bin", street(800, 2).tobytes())
+    project.write("sweep.pcd.bin", np.column_stack([street(200), np.arange(200) % 32]).astype("<f4").tobytes())
     project.write("workloads/unet.yaml", listed_files(DOCS / "tutorial.md")["workloads/unet.yaml"])
     project.write("workloads/suites/quick.yaml", {"workloads": ["minkloc3d"], "engines": ["reference"], **BRIEF})
 
