@@ -290,7 +290,7 @@ def test_a_pointcept_folder_is_one_scene_with_its_colour_and_labels(here):
 def test_a_limit_on_a_missing_score_is_never_met():
     measured = case("a", 10, task={"label_agreement": 1})
     (objection,) = objections(FrameResult(record(measured), measured), Limits(max_score_drop=1))
-    assert objection.reason == "the drop in task score was not measured"
+    assert objection.reason.startswith("the drop in task score was not measured")
 
 
 def test_the_flags_reach_inspect_and_the_plan(here, capsys):

@@ -1,4 +1,4 @@
-description: Four backbones on reference, spconv and native, with smaller scans than real ones
+description: Five backbones on reference, spconv and native, with smaller scans than real ones
 engines: [reference, spconv, native]
 workloads:
   - minkloc3d
@@ -8,6 +8,8 @@ workloads:
     when_simulated: &corner
       voxels: {range: [6, -2.4, -5, 10.8, 2.4, 3]}
       input: {usual_voxels: null}
+  - extends: pillarnet34
+    when_simulated: *corner
   - extends: voxelnext
     when_simulated: *corner
 schedule: {looks: [2], process_s: 0.15, memory_s: 0.3}
