@@ -14,7 +14,9 @@ import torch
 import typer
 
 from sparsebench.cli import app
+from sparsebench.config.engine import load_engine
 from sparsebench.config.request import Request
+from sparsebench.config.target import load_target
 from sparsebench.run.plan import make_plan
 from support.clouds import engine_python, street
 from support.paths import RECORDS, ROOT
@@ -141,6 +143,17 @@ def test_a_user_adds_an_engine_in_two_files_and_a_backbone_in_one(project, manua
 def test_the_example_suite_plans(here):
     here.write("workloads/suites/mine.yaml", blocks(DOCS / "running.md", "yaml")[0])
     assert [job.label for job in make_plan(Request(suite="mine")).jobs][-1] == "voxelnext-near batch=4"
+
+
+def test_the_example_settings_load(reader, here):
+    for page in PAGES:
+        for name, text in listed_files(page).items():
+            here.write(name, text)
+    for workload, flags in {"unet-int8": {}, "my-voxelnext": {"dataset": "my-rig", "scan": ["sweep.pcd.bin"]}}.items():
+        (job,) = make_plan(Request(workload=[workload], engine=["native"], **flags)).jobs
+        assert job.workload.name == workload
+    assert load_target("lab").device == "cuda"
+    assert {load_engine(name, load_target("cpu")).adapter for name in ("my-spconv", "boxed")} == {"spconv"}
 
 
 def test_the_reference_lists_every_command():
