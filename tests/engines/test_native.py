@@ -13,7 +13,7 @@ from sparsebench.common.parity import TOLERANCES, compare
 from sparsebench.config.engine import load_engine
 from sparsebench.config.target import load_target
 from sparsebench.targets.builds import ensure_python
-from sparsebench.worker.checks.conformance import CASES
+from sparsebench.worker.checks import conformance, geometry_conformance
 
 HERE = Path(__file__).parent
 ARM_PYTHON = os.environ.get("SPARSEBENCH_TEST_ARM_PYTHON")  # runs an aarch64 Python, with torch and numba, under QEMU
@@ -104,4 +104,4 @@ def test_they_are_right_on_arm_under_emulation(cpu, expected):
 def test_the_gpu_kernels_conform_under_tritons_interpreter(project, precision):
     project.write("profiles/targets/one.yaml", {"extends": "cpu", "precisions": [precision]})
     printed = project.cli("doctor", "--engine", "interpreted-native", "--target", "one").stdout
-    assert f"interpreted-native: ok: {len(CASES)} exact" in printed
+    assert f"interpreted-native: ok: {len(conformance.CASES) + len(geometry_conformance.CASES)} exact" in printed

@@ -11,10 +11,11 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 STAGES = {
-    "conformance": (0.3, "conformance or clock or meter"),
+    "conformance": (0.3, "(conformance and not bf16 and not int8) or clock or meter"),
     "goldens": (0.3, "golden"),
     "tuning": (0.4, "tuning"),
-    "comparison": (0.95, "comparison"),
+    "comparison": (0.85, "comparison"),
+    "bf16 and int8": (0.6, "conformance and (bf16 or int8)"),
     "training": (1.0, "whole_measurement"),
 }
 MARGIN_S = 15  # so that a limit of the same length from outside never cuts a stage short

@@ -85,14 +85,14 @@ def test_a_whole_measurement(bench, golden_case, adapter, training, tmp_path):
         if not unless_refused(adapter, ask.load, network):
             pytest.skip(f"{adapter} lacks a layer of minkloc3d, or its backward pass")
     with bench.worker(ORACLE, "fp64", "cpu") as ask:
-        ask.load(network)
+        sizes = ask.load(network)
         ask.reference_outputs(frame, str(tmp_path / "reference.npz"))
     inputs = InputFacts("", True, [FrameFacts([], 0, 0, 0, 0)], [], [], [])
-    unread = dict.fromkeys(field.name for field in fields(JobFacts))  # a station reads only the three below
+    unread = dict.fromkeys(field.name for field in fields(JobFacts))  # a station reads only those below
     start = Case(adapter, stack=bench.station.probe(bench.interpreter, []))
     job = JobSpec(
         label="minkloc3d",
-        facts=replace(JobFacts(**unread), input=inputs, precision="fp32", threads=1),
+        facts=replace(JobFacts(**unread), workload=sizes, input=inputs, precision="fp32", threads=1),
         engines=[EngineEntry(start, bench.worker_spec(adapter, "fp32"))],
         network=network,
         frames=[frame],

@@ -46,6 +46,8 @@ def offline(tmp_path, monkeypatch):
             wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
             wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
             wheel.writestr(f"{info}/RECORD", "")
+            if module := {"torch": "torch.py", "numpy": "numpy/random.py"}.get(name):  # which a build imports
+                wheel.writestr(module, "")
     with tarfile.open(index / "toy-1.0.tar.gz", "w:gz") as archive:
         for name, text in SOURCE.items():
             entry = tarfile.TarInfo(f"toy-1.0/{name}")

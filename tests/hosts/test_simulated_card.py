@@ -131,6 +131,6 @@ def test_ten_minutes_rehearsed_with_nothing_but_torch_numpy_and_pytest(tmp_path)
     logs = "".join(path.read_text() for path in (tmp_path / "card").glob("*.log"))
     assert done.returncode == 0, done.stdout + done.stderr + logs
     stages = [line.partition(":")[0] for line in done.stdout.splitlines() if " passed, " in line]
-    assert stages == ["conformance", "goldens", "tuning", "comparison", "training"]
+    assert stages == ["conformance", "goldens", "tuning", "comparison", "bf16 and int8", "training"]
     records = store.load(store.record_paths(tmp_path / "card" / "results"))
     assert records and all("A100" in record.host.hardware.device for record in records)
