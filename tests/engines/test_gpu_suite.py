@@ -43,4 +43,4 @@ def test_it_needs_only_torch_numpy_and_pytest_and_a_named_engine_must_run():
     done = make(OLD_PYTHON, "--device cpu --adapter reference --adapter spconv --tb no -k 'not fp16'")
     failed = re.findall(r"^FAILED \S+::(\S+)", done.stdout, re.M)
     assert len(failed) == len(CASES) + 3 and all("spconv" in name for name in failed), done.stdout
-    assert f" {len(CASES) + 6} passed" in done.stdout
+    assert f" {len(CASES) + 7} passed" in done.stdout
