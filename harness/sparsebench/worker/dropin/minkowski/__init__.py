@@ -3,7 +3,8 @@
 options.py   enumerations and kernels      windows.py      convolutions and local pools
 manager.py   sets of sites, by key         samples.py      global pools, broadcast and instance norm
 tensors.py   SparseTensor and TensorField  rowwise.py      whatever hands the features to torch
-blocks.py    MinkowskiEngine.modules       preparation.py  MinkowskiEngine.utils
+base.py      what those two share          preparation.py  MinkowskiEngine.utils
+blocks.py    MinkowskiEngine.modules
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ import torch
 from sparsebench.common.errors import Unsupported
 from sparsebench.common.specs import ModelSpec
 from sparsebench.worker.dropin.api import Api, Input, refused, refused_layer
-from sparsebench.worker.dropin.minkowski import blocks, options, preparation, rowwise, samples, tensors, windows
+from sparsebench.worker.dropin.minkowski import base, blocks, options, preparation, rowwise, samples, tensors, windows
 from sparsebench.worker.dropin.minkowski.manager import CoordinateManager, CoordinateMapKey
 from sparsebench.worker.dropin.minkowski.options import PACKAGE
 from sparsebench.worker.dropin.rows import Rows
@@ -53,7 +54,7 @@ def _not_covered() -> dict[str, Any]:
 
 
 def _settings() -> dict[str, Any]:
-    sharing = tensors.Sharing()
+    sharing = base.Sharing()
     return {
         "sharing": sharing,
         "sparse_tensor_operation_mode": lambda: sharing.mode,
@@ -80,7 +81,7 @@ def modules(spec: ModelSpec) -> dict[str, dict[str, Any]]:
         **_settings(),
         **_not_covered(),
     }
-    in_files = {**names, "_sum": rowwise.total, "Tensor": tensors.Tensor, **_named(options, "convert_to_int_list")}
+    in_files = {**names, "_sum": rowwise.total, "Tensor": base.Tensor, **_named(options, "convert_to_int_list")}
     utils = {name: refused(f"{PACKAGE}.utils.{name}") for name in UTILS_NOT_COVERED.split()}
     utils.update(_named(preparation, UTILS))
     senet = {name: refused_layer(f"{PACKAGE}.modules.senet_block.{name}") for name in ("SEBasicBlock", "SEBottleneck")}
@@ -98,7 +99,7 @@ def tensor(package: ModuleType, given: Input) -> Any:
     package.clear_global_coordinate_manager()  # or a model that shares one would keep every frame's sites
     if package.SparseTensor is not tensors.SparseTensor:
         return package.SparseTensor(given.feats, given.coords)
-    manager = tensors.default_manager(given.coords.shape[1] - 1)
+    manager = base.default_manager(given.coords.shape[1] - 1)
     key = manager.file(Rows.of(given.coords, given.batch_size, given.shape))
     return tensors.SparseTensor(given.feats, coordinate_map_key=key, coordinate_manager=manager)
 

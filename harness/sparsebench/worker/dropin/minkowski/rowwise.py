@@ -11,7 +11,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from sparsebench.worker.dropin.minkowski.tensors import SparseTensor, Tensor, TensorField, union
+from sparsebench.worker.dropin.minkowski.base import Tensor
+from sparsebench.worker.dropin.minkowski.tensors import SparseTensor, TensorField, union
 from sparsebench.worker.dropin.minkowski.windows import MinkowskiModuleBase
 
 NONLINEAR_LAYERS = """AlphaDropout CELU Dropout ELU GELU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid

@@ -10,8 +10,9 @@ from torch import nn
 from sparsebench.common.errors import InputError
 from sparsebench.worker.dropin.api import NotCovered
 from sparsebench.worker.dropin.features import Features, on_engine, plain
+from sparsebench.worker.dropin.minkowski.base import Tensor
 from sparsebench.worker.dropin.minkowski.options import PACKAGE
-from sparsebench.worker.dropin.minkowski.tensors import SparseTensor, Tensor
+from sparsebench.worker.dropin.minkowski.tensors import SparseTensor
 from sparsebench.worker.dropin.minkowski.windows import MinkowskiModuleBase
 from sparsebench.worker.dropin.pending import Value
 from sparsebench.worker.dropin.running import current
