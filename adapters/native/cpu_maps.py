@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from sparsebench.worker.geometry import Geometry
 
 from .cpu_search import search
-from .sites import Sites, key_step
+from .sites import Sites, key_step, run_length
 
 
 class KernelMap(NamedTuple):
@@ -29,7 +28,7 @@ def searcher(geometry: Geometry, device: torch.device) -> Callable[[Sites, Sites
 
 
 def _kernel_map(geometry: Geometry, source: Sites, target: Sites) -> KernelMap:
-    run = geometry.kernel[-1] if geometry.spacing[-1] == 1 else 1
+    run = run_length(geometry)
     columns = np.array(_columns(source, geometry, run))
     symmetric = geometry.kind == "subm" and geometry.centred and geometry.volume % 2
     taps = geometry.volume // 2 + 1 if symmetric else geometry.volume
@@ -56,5 +55,4 @@ def _columns(sites: Sites, geometry: Geometry, run: int) -> list[int]:
 
 @functools.lru_cache(maxsize=256)
 def _column_steps(geometry: Geometry, run: int, shifts: tuple[int, ...]) -> list[int]:
-    taps = itertools.product(*(range(0, extent, step) for extent, step in zip(geometry.extent, geometry.spacing)))
-    return [key_step(tap, shifts) for tap in taps][::run]
+    return [key_step(tap, shifts) for tap in geometry.taps[::run]]

@@ -19,7 +19,7 @@ import triton.language as tl
 
 from sparsebench.worker.geometry import Geometry, Level, floor
 
-from .sites import Sites
+from .sites import Sites, run_length
 
 TILE_ROWS = 64
 BLOCK = 512  # how many keys a program searches for, or makes
@@ -57,7 +57,7 @@ def output_keys(sites: Sites, geometry: Geometry, shape: tuple[int, ...] | None)
 
 def searcher(geometry: Geometry, device: torch.device) -> Callable[[Sites, Sites], KernelMap]:
     bits, taps = _tap_bits(geometry).to(device), geometry.volume
-    run = geometry.kernel[-1] if geometry.spacing[-1] == 1 else 1
+    run = run_length(geometry)
 
     def search(source: Sites, target: Sites) -> KernelMap:
         keys, queries = source.keys, target.keys

@@ -69,3 +69,8 @@ def _bits(shifts: tuple[int, ...], batch_size: int) -> int:
 
 def key_step(cells: Sequence[int], shifts: tuple[int, ...]) -> int:
     return sum(cell << shift for cell, shift in zip(cells, shifts[1:]))
+
+
+def run_length(geometry: Geometry) -> int:
+    """How many taps in a row have consecutive keys, so that one search finds them all."""
+    return geometry.kernel[-1] if geometry.spacing[-1] == 1 else 1

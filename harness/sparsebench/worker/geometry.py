@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Sequence, Tuple, Union
@@ -49,6 +50,11 @@ class Geometry:
     def extent(self) -> tuple[int, ...]:
         """The cells that the window spans."""
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.spacing))
+
+    @property
+    def taps(self) -> list[tuple[int, ...]]:
+        """Each tap's cell in the window, in the order of the weights."""
+        return list(itertools.product(*(range(0, extent, step) for extent, step in zip(self.extent, self.spacing))))
 
     @property
     def centred(self) -> bool:

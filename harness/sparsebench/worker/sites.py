@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import torch
 
 from sparsebench.worker.geometry import Geometry
@@ -69,8 +67,7 @@ def floor_sites(coords: torch.Tensor, stride: tuple[int, ...]) -> torch.Tensor:
 
 def neighbour_rows(fine: torch.Tensor, coarse: torch.Tensor, geometry: Geometry) -> torch.Tensor:
     """Return, by tap and site of `coarse`, the row of `fine` that the tap joins it to, or -1."""
-    taps = itertools.product(*(range(0, extent, step) for extent, step in zip(geometry.extent, geometry.spacing)))
-    offsets = fine.new_tensor([[0, *tap] for tap in taps]) - fine.new_tensor((0, *geometry.padding))
+    offsets = fine.new_tensor([[0, *tap] for tap in geometry.taps]) - fine.new_tensor((0, *geometry.padding))
     if not len(fine) or not len(coarse):
         return torch.full((len(offsets), len(coarse)), -1, device=fine.device)
     wanted = coarse * coarse.new_tensor((1, *geometry.stride)) + offsets[:, None]
